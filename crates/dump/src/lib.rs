@@ -1,0 +1,1 @@
+//! Readers for pg_dump files and Druid's export-metadata folders.

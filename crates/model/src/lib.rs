@@ -1,0 +1,3 @@
+//! Druid's model as pure functions.
+
+pub mod layout;

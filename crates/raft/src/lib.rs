@@ -1,0 +1,1 @@
+//! Replication: openraft, its log on RocksDB, and gRPC between peers.
