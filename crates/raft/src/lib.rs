@@ -1,1 +1,37 @@
 //! Replication: openraft, its log on RocksDB, and gRPC between peers.
+//!
+//! This crate knows nothing of tables. It orders opaque commands, hands them to a [`Machine`] on every
+//! node, and offers the layer above four things through [`Replica`]:
+//!
+//! - [`Replica::propose`] appends a command under one named [`Leadership`] and returns the machine's
+//!   reply once a majority has fsynced the command and this node has applied it.
+//! - [`Replica::barrier`] returns once this node has applied everything that was acknowledged before the
+//!   call. It trusts no clock.
+//! - [`Replica::call`] sends a request to the layer above on another node.
+//! - [`Replica::leadership`] tells who leads.
+//!
+//! Nothing here retries a command or removes duplicates. [`Undelivered`] says whether a failed command
+//! may still take effect, and the layer above decides what to do.
+
+mod barrier;
+pub mod blocking;
+pub mod codec;
+mod directory;
+pub mod files;
+mod log;
+mod machine;
+mod peer;
+mod replica;
+mod settings;
+mod snapshots;
+mod types;
+mod upkeep;
+
+pub use directory::{DataDirectory, DirectoryError, Identity};
+pub use log::Log;
+pub use machine::{Committed, Machine, StateMachine};
+pub use peer::grpc::{GrpcTransport, PeerEndpoint, Tls, server_builder};
+pub use peer::transport::{Frames, Hello, Lane, Listener, Refusal, Transport};
+pub use replica::{Application, PATIENCE, Progress, Replica, Unavailable, Undelivered};
+pub use settings::Settings;
+pub use types::{COMMAND_BYTES_MAX, Command, Leadership, Members, NodeId, Types};

@@ -1,0 +1,85 @@
+//! Finds a *read index*: a log index at or past every write that was acknowledged before a read arrived.
+//!
+//! The leader's commit index is one, provided that a majority still followed that leader at some
+//! moment after the read arrived, for then no later leader can have been elected before it. Usually
+//! the leader proves this with a round of heartbeats. But a follower that asks has just checked its
+//! own vote, and the leader checks its own, so where those two are a majority the round is skipped.
+//! No clock is involved in either case.
+//!
+//! One request is in flight at a time, and serves all reads that arrived before it was sent.
+
+use std::sync::{Arc, Weak};
+
+use openraft::ReadPolicy;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::peer::messages::Control;
+use crate::peer::network;
+use crate::replica::RETRY_PAUSE;
+use crate::types::{Leadership, NodeId, Raft};
+use crate::{Lane, Replica};
+
+/// Reads that may wait for the next request.
+pub(crate) const QUEUE_LENGTH: usize = 4096;
+
+/// Serves reads until the replica is dropped. A read that has waited too long goes away by itself.
+pub(crate) async fn run(replica: Weak<Replica>, mut queued: mpsc::Receiver<oneshot::Sender<u64>>) {
+    let mut reads = Vec::new();
+    while queued.recv_many(&mut reads, QUEUE_LENGTH).await > 0 {
+        let Some(replica) = replica.upgrade() else { return };
+        while !reads.is_empty() {
+            match ask_leader(&replica).await {
+                Some(index) => reads.drain(..).for_each(|read| _ = read.send(index)),
+                None => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    reads.retain(|read| !read.is_closed());
+                }
+            }
+        }
+    }
+}
+
+async fn ask_leader(replica: &Arc<Replica>) -> Option<u64> {
+    let leadership = replica.leadership()?;
+    let asking = async {
+        if leadership.node == replica.id() {
+            return confirm_with_heartbeats(&replica.raft, leadership).await;
+        }
+        let link = replica.link(leadership.node, Lane::Control).ok()?;
+        network::control(&link, &Control::ReadIndex { from: replica.id(), leadership }).await.ok()?
+    };
+    tokio::select! {
+        biased;
+        index = asking => index,
+        () = replica.ended(leadership) => None,
+    }
+}
+
+/// Answers a follower, or returns `None` if this node does not hold `leadership`.
+pub(crate) async fn read_index_for(raft: &Raft, follower: NodeId, leadership: Leadership) -> Option<u64> {
+    if leadership.node != *raft.node_id() {
+        return None;
+    }
+    let shortcut = raft.with_raft_state(move |state| {
+        let committed = state.local_committed()?;
+        // Until a leader has committed an entry of its own, its commit index may be an old one.
+        let is_current = state.server_state.is_leader()
+            && Leadership::of(state.vote_ref()) == Some(leadership)
+            && Leadership::from_id(committed.committed_leader_id()) == leadership;
+        let is_majority =
+            state.membership_state.effective().membership().get_joint_config().iter().all(|voters| {
+                2 * voters.iter().filter(|&&voter| voter == follower || voter == leadership.node).count()
+                    > voters.len()
+            });
+        (is_current && is_majority).then_some(committed.index)
+    });
+    match shortcut.await.ok()? {
+        Some(index) => Some(index),
+        None => confirm_with_heartbeats(raft, leadership).await,
+    }
+}
+
+pub(crate) async fn confirm_with_heartbeats(raft: &Raft, leadership: Leadership) -> Option<u64> {
+    let (read, _) = raft.get_read_log_id(ReadPolicy::ReadIndex).await.ok()?;
+    (Leadership::from_id(read.committed_leader_id()) == leadership).then(|| read.index())
+}

@@ -1,0 +1,138 @@
+//! The log's layout in RocksDB: entries under `e` and a big-endian index, and two single keys.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use rocksdb::{DB, DBCompressionType, DBRecoveryMode, Options, ReadOptions, WriteBatch, WriteOptions};
+use serde::de::DeserializeOwned;
+
+use crate::codec;
+use crate::types::{Entry, LogId, Vote, weight_of};
+
+const PURGED_KEY: &[u8] = b"p";
+const VOTE_KEY: &[u8] = b"v";
+
+fn entry_key(index: u64) -> [u8; 9] {
+    let mut key = [b'e'; 9];
+    key[1..].copy_from_slice(&index.to_be_bytes());
+    key
+}
+
+/// One change to the log.
+pub(super) enum Change {
+    Append(Vec<Entry>),
+    Vote(Vote),
+    TruncateFrom(u64),
+    Purge(LogId),
+}
+
+impl Change {
+    pub fn entries_appended(&self) -> usize {
+        match self {
+            Change::Append(entries) => entries.len(),
+            _ => 0,
+        }
+    }
+}
+
+pub(super) struct Disk {
+    db: DB,
+    synced: WriteOptions,
+}
+
+impl Disk {
+    pub fn open(path: &Path, create: bool) -> io::Result<Disk> {
+        let mut options = Options::default();
+        options.create_if_missing(create);
+        // The default mode stops at the first bad record and opens anyway, which would silently drop
+        // entries that this node has acknowledged.
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        options.set_track_and_verify_wals_in_manifest(true);
+        // Entries are purged soon after they are written, and are rarely read back.
+        options.set_compression_type(DBCompressionType::None);
+        options.set_write_buffer_size(32 << 20);
+        options.set_keep_log_file_num(4);
+        options.set_max_log_file_size(4 << 20);
+        let db = DB::open(&options, path).map_err(|error| {
+            io::Error::other(format!("cannot open the Raft log in {}: {error}", path.display()))
+        })?;
+        let mut synced = WriteOptions::default();
+        synced.set_sync(true);
+        synced.set_memtable_insert_hint_per_batch(true);
+        Ok(Disk { db, synced })
+    }
+
+    /// Writes changes in order, atomically and durably.
+    pub fn write(&self, changes: &[Change]) -> io::Result<()> {
+        let mut batch = WriteBatch::default();
+        let mut buffer = Vec::new();
+        let mut purged = None;
+        for change in changes {
+            match change {
+                Change::Append(entries) => {
+                    for entry in entries {
+                        buffer.clear();
+                        codec::encode_into(entry, &mut buffer);
+                        batch.put(entry_key(entry.log_id.index), &buffer);
+                    }
+                }
+                Change::Vote(vote) => batch.put(VOTE_KEY, codec::encode(vote)),
+                Change::TruncateFrom(start) => batch.delete_range(entry_key(*start), entry_key(u64::MAX)),
+                Change::Purge(last) => {
+                    batch.put(PURGED_KEY, codec::encode(last));
+                    batch.delete_range(entry_key(0), entry_key(last.index + 1));
+                    purged = Some(last.index);
+                }
+            }
+        }
+        self.db.write_opt(batch, &self.synced).map_err(io::Error::other)?;
+        if let Some(last) = purged {
+            // Frees whole files now, without waiting for a compaction to meet the range's tombstone.
+            self.db.delete_file_in_range(entry_key(0), entry_key(last)).map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+
+    pub fn vote(&self) -> io::Result<Option<Vote>> {
+        self.get(VOTE_KEY)
+    }
+
+    pub fn purged(&self) -> io::Result<Option<LogId>> {
+        self.get(PURGED_KEY)
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
+        self.db.get_pinned(key).map_err(io::Error::other)?.map(|bytes| codec::decode(&bytes)).transpose()
+    }
+
+    pub fn last_id(&self) -> io::Result<Option<LogId>> {
+        let mut iterator = self.entries(0..u64::MAX);
+        iterator.seek_to_last();
+        iterator.status().map_err(io::Error::other)?;
+        iterator.value().map(|bytes| Ok(codec::decode::<Entry>(bytes)?.log_id)).transpose()
+    }
+
+    /// Reads entries from the start of a range until they weigh `bytes_max`.
+    pub fn read(&self, range: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>> {
+        let mut iterator = self.entries(range);
+        iterator.seek_to_first();
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        while let Some(value) = iterator.value().filter(|_| bytes < bytes_max) {
+            let entry = codec::decode(value)?;
+            bytes += weight_of(&entry);
+            entries.push(entry);
+            iterator.next();
+        }
+        iterator.status().map_err(io::Error::other)?;
+        Ok(entries)
+    }
+
+    fn entries(&self, range: Range<u64>) -> rocksdb::DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(entry_key(range.start)..entry_key(range.end));
+        options.fill_cache(false);
+        self.db.raw_iterator_opt(options)
+    }
+}

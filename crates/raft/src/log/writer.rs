@@ -1,0 +1,77 @@
+//! The thread that writes the log, with one fsync for everything that has queued up.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::disk::{Change, Disk};
+use super::tail::Tail;
+
+/// With this many changes queued, the Raft core waits for the disk.
+const QUEUE_LENGTH: usize = 4096;
+
+type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+pub(super) struct Writer {
+    // Declared first, so that it is dropped, and the thread ends, before the thread is joined.
+    queue: mpsc::Sender<(Change, Callback)>,
+    _thread: JoinOnDrop,
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            thread.join().expect("the log writer does not panic");
+        }
+    }
+}
+
+impl Writer {
+    pub fn start(disk: Arc<Disk>, tail: Arc<Mutex<Tail>>) -> io::Result<Writer> {
+        let (queue, queued) = mpsc::channel(QUEUE_LENGTH);
+        let thread =
+            thread::Builder::new().name("log-writer".into()).spawn(move || run(&disk, &tail, queued))?;
+        Ok(Writer { queue, _thread: JoinOnDrop(Some(thread)) })
+    }
+
+    /// Queues a change. `done` is called when it, and every change before it, is durable.
+    pub async fn write(
+        &self,
+        change: Change,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) -> io::Result<()> {
+        self.queue.send((change, Box::new(done))).await.map_err(|_| stopped())
+    }
+
+    /// Returns when a change, and every change before it, is durable.
+    pub async fn write_and_wait(&self, change: Change) -> io::Result<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.write(change, move |result| drop(sender.send(result))).await?;
+        receiver.await.map_err(|_| stopped())?
+    }
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the log writer has stopped after a storage error")
+}
+
+fn run(disk: &Disk, tail: &Mutex<Tail>, mut queued: mpsc::Receiver<(Change, Callback)>) {
+    let mut batch = Vec::new();
+    while queued.blocking_recv_many(&mut batch, QUEUE_LENGTH) > 0 {
+        let (changes, callbacks): (Vec<Change>, Vec<Callback>) = batch.drain(..).unzip();
+        if let Err(error) = disk.write(&changes) {
+            // After a failed fsync the kernel may report success for pages that it has dropped, so
+            // nothing is ever written again.
+            tracing::error!(%error, "cannot write the Raft log");
+            callbacks.into_iter().for_each(|done| done(Err(io::Error::other(error.to_string()))));
+            return;
+        }
+        tail.lock().mark_written(changes.iter().map(Change::entries_appended).sum());
+        callbacks.into_iter().for_each(|done| done(Ok(())));
+    }
+}
