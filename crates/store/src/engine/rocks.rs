@@ -1,0 +1,270 @@
+//! The engine on RocksDB.
+//!
+//! The database lives in a numbered directory that the file `CURRENT` names. Installing a snapshot
+//! fills the next one and moves that pointer, and the old one goes when its last reader does.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use dolmen_raft::{blocking, files};
+use parking_lot::RwLock;
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, ErrorKind,
+    Options, ReadOptions, WriteBatch, WriteOptions,
+};
+
+use super::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space};
+use crate::error::damaged;
+
+const POINTER_FILE: &str = "CURRENT";
+const CACHE_BYTES: usize = 256 << 20;
+const MEMTABLE_BYTES: usize = 128 << 20;
+
+/// A page of a scan stops growing at this size.
+const PAGE_BYTES_MAX: usize = 1 << 20;
+
+/// A scan or a write of more keys than this may take a millisecond.
+const KEYS_INLINE_MAX: usize = 512;
+
+fn family_name(space: Space) -> &'static str {
+    match space {
+        Space::Rows => "rows",
+        Space::Payloads => "payloads",
+        Space::Staged => "staged",
+        Space::Changes => "changes",
+        Space::Requests => "requests",
+        Space::Meta => "default",
+    }
+}
+
+fn families(cache: &Cache) -> [ColumnFamilyDescriptor; 6] {
+    Space::ALL.map(|space| {
+        let mut blocks = BlockBasedOptions::default();
+        blocks.set_block_cache(cache);
+        blocks.set_block_size(16 << 10);
+        let mut options = Options::default();
+        options.set_write_buffer_size(MEMTABLE_BYTES / 2);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_bottommost_compression_type(DBCompressionType::Zstd);
+        // Scans step over deleted keys until a compaction drops them.
+        options.add_compact_on_deletion_collector_factory(32 << 10, 16 << 10, 0.5);
+        if space != Space::Changes {
+            blocks.set_bloom_filter(10.0, false);
+        }
+        // Most look-ups here are for keys that are absent.
+        if matches!(space, Space::Requests | Space::Rows | Space::Staged) {
+            options.set_memtable_prefix_bloom_ratio(0.02);
+            options.set_memtable_whole_key_filtering(true);
+        }
+        options.set_block_based_table_factory(&blocks);
+        ColumnFamilyDescriptor::new(family_name(space), options)
+    })
+}
+
+/// One numbered directory's database.
+struct Database {
+    db: DB,
+    // Declared after `db`, so that the files are closed before they are removed.
+    directory: Directory,
+}
+
+struct Directory {
+    path: PathBuf,
+    is_obsolete: AtomicBool,
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        if *self.is_obsolete.get_mut() {
+            blocking::run(|| files::discard(&self.path));
+        }
+    }
+}
+
+impl Database {
+    fn open(path: PathBuf, cache: &Cache, create: bool) -> io::Result<Arc<Database>> {
+        let mut options = Options::default();
+        options.create_if_missing(create);
+        options.create_missing_column_families(create);
+        // There is no WAL, so only this keeps the spaces in step with each other after a crash.
+        options.set_atomic_flush(true);
+        options.set_db_write_buffer_size(MEMTABLE_BYTES);
+        options.set_max_background_jobs(4);
+        options.set_keep_log_file_num(4);
+        options.set_max_log_file_size(4 << 20);
+        let db = DB::open_cf_descriptors(&options, &path, families(cache));
+        Database::new(db, path)
+    }
+
+    fn new(db: Result<DB, rocksdb::Error>, path: PathBuf) -> io::Result<Arc<Database>> {
+        let db = db.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))?;
+        Ok(Arc::new(Database { db, directory: Directory { path, is_obsolete: AtomicBool::new(false) } }))
+    }
+
+    fn family(&self, space: Space) -> &ColumnFamily {
+        self.db.cf_handle(family_name(space)).expect("every space was opened")
+    }
+
+    fn write(&self, batch: &Batch, may_stall: bool) -> Result<(), rocksdb::Error> {
+        let mut writes = WriteBatch::default();
+        for (space, range) in &batch.ranges {
+            writes.delete_range_cf(self.family(*space), &range.start, &range.end);
+        }
+        for (space, points) in Space::ALL.into_iter().zip(&batch.points) {
+            let family = self.family(space);
+            for (key, value) in points {
+                match value {
+                    Some(value) => writes.put_cf(family, key, value),
+                    None => writes.delete_cf(family, key),
+                }
+            }
+        }
+        let mut options = WriteOptions::default();
+        // The Raft log is this database's write-ahead log.
+        options.disable_wal(true);
+        options.set_no_slowdown(!may_stall);
+        // The keys are sorted, so each insert can start from the one before.
+        options.set_memtable_insert_hint_per_batch(true);
+        self.db.write_opt(writes, &options)
+    }
+}
+
+type BorrowedSnapshot<'a> = rocksdb::Snapshot<'a>;
+
+self_cell::self_cell!(
+    struct RocksSnapshot {
+        owner: Arc<Database>,
+        #[covariant]
+        dependent: BorrowedSnapshot,
+    }
+);
+
+fn snapshot_of(database: Arc<Database>) -> Arc<dyn Snapshot> {
+    Arc::new(RocksSnapshot::new(database, |database| database.db.snapshot()))
+}
+
+impl Snapshot for RocksSnapshot {
+    fn get(&self, space: Space, key: &[u8]) -> io::Result<Option<Bytes>> {
+        let value = self.borrow_dependent().get_pinned_cf(self.borrow_owner().family(space), key);
+        Ok(value.map_err(io::Error::other)?.map(|value| Bytes::copy_from_slice(&value)))
+    }
+
+    fn scan(&self, space: Space, range: &KeyRange, direction: Direction, limit: usize) -> io::Result<Page> {
+        blocking::run_if(limit > KEYS_INLINE_MAX, || {
+            let mut options = ReadOptions::default();
+            options.set_iterate_range(range.start.to_vec()..range.end.to_vec());
+            let mut iterator =
+                self.borrow_dependent().raw_iterator_cf_opt(self.borrow_owner().family(space), options);
+            match direction {
+                Direction::Ascending => iterator.seek_to_first(),
+                Direction::Descending => iterator.seek_to_last(),
+            }
+            let mut page = Page { pairs: Vec::new(), cut_at: None };
+            let mut bytes = 0;
+            while let Some((key, value)) = iterator.item() {
+                let mut pair = Bytes::from([key, value].concat());
+                bytes += pair.len();
+                page.pairs.push((pair.split_to(key.len()), pair));
+                if page.pairs.len() >= limit || bytes >= PAGE_BYTES_MAX {
+                    page.cut_at = Some(Bytes::copy_from_slice(key));
+                    break;
+                }
+                match direction {
+                    Direction::Ascending => iterator.next(),
+                    Direction::Descending => iterator.prev(),
+                }
+            }
+            // An iterator also ends on an error, which would otherwise look like a short result.
+            iterator.status().map_err(io::Error::other)?;
+            Ok(page)
+        })
+    }
+}
+
+/// The [`Engine`] that Dolmen runs on.
+pub struct RocksEngine {
+    path: PathBuf,
+    cache: Cache,
+    current: RwLock<(u64, Arc<Database>)>,
+}
+
+impl RocksEngine {
+    /// Opens the engine in a directory, which is created if it is absent.
+    pub fn open(path: &Path) -> io::Result<RocksEngine> {
+        fs::create_dir_all(path)?;
+        let pointer = files::read_if_present(&path.join(POINTER_FILE))?;
+        let number = pointer.as_deref().map_or(Ok(0), |text| text.trim().parse::<u64>());
+        let number = number.map_err(|_| damaged(path.join(POINTER_FILE).display()))?;
+        let cache = Cache::new_lru_cache(CACHE_BYTES);
+        let database = Database::open(path.join(number.to_string()), &cache, pointer.is_none())?;
+        let engine = RocksEngine { path: path.into(), cache, current: RwLock::new((number, database)) };
+        engine.point_to(number)?;
+        for name in files::names(path)? {
+            if name.parse::<u64>().is_ok_and(|other| other != number) {
+                files::discard(&path.join(name));
+            }
+        }
+        Ok(engine)
+    }
+
+    fn database(&self) -> Arc<Database> {
+        self.current.read().1.clone()
+    }
+
+    fn point_to(&self, number: u64) -> io::Result<()> {
+        files::replace(&self.path.join(POINTER_FILE), format!("{number}\n").as_bytes())
+    }
+}
+
+impl Engine for RocksEngine {
+    fn snapshot(&self) -> Arc<dyn Snapshot> {
+        snapshot_of(self.database())
+    }
+
+    fn write(&self, batch: &Batch) -> io::Result<()> {
+        let database = self.database();
+        if batch.points.iter().map(|points| points.len()).sum::<usize>() <= KEYS_INLINE_MAX {
+            match database.write(batch, false) {
+                Err(error) if error.kind() == ErrorKind::Incomplete => {}
+                written => return written.map_err(io::Error::other),
+            }
+        }
+        blocking::run(|| database.write(batch, true)).map_err(io::Error::other)
+    }
+
+    fn checkpoint(&self, directory: &Path) -> io::Result<Arc<dyn Snapshot>> {
+        let database = self.database();
+        Checkpoint::new(&database.db)
+            .and_then(|it| it.create_checkpoint(directory))
+            .map_err(io::Error::other)?;
+        let copy =
+            DB::open_cf_descriptors_read_only(&Options::default(), directory, families(&self.cache), false);
+        Database::new(copy, directory.into()).map(snapshot_of)
+    }
+
+    fn install(&self, directory: &Path) -> io::Result<()> {
+        let number = self.current.read().0 + 1;
+        let path = self.path.join(number.to_string());
+        fs::create_dir(&path)?;
+        for name in files::names(directory)? {
+            // Table files never change, so they can be shared. RocksDB may write to the others.
+            if name.ends_with(".sst") {
+                fs::hard_link(directory.join(&name), path.join(&name))?;
+            } else {
+                fs::copy(directory.join(&name), path.join(&name))?;
+                files::sync(&path.join(&name))?;
+            }
+        }
+        files::sync(&path)?;
+        let database = Database::open(path, &self.cache, false)?;
+        self.point_to(number)?;
+        let (_, old) = std::mem::replace(&mut *self.current.write(), (number, database));
+        old.directory.is_obsolete.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! The lock table: shared and exclusive locks, granted in order of arrival, with deadlock detection.
+//!
+//! It lives in one leader's memory and ends with that leadership. A lock's name is a hash, so two rows
+//! can share one; that costs a wait and nothing else.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::command::TransactionId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Mode {
+    Shared,
+    Exclusive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lock {
+    name: u64,
+    mode: Mode,
+}
+
+impl Lock {
+    pub fn new(key: &[u8], mode: Mode) -> Lock {
+        Lock { name: xxh3_64(key), mode }
+    }
+}
+
+/// A transaction's own record of its locks.
+#[derive(Default)]
+pub(crate) struct Held(BTreeMap<u64, Mode>);
+
+impl Held {
+    pub fn covers(&self, lock: Lock) -> bool {
+        self.0.get(&lock.name).is_some_and(|&mode| mode >= lock.mode)
+    }
+
+    pub fn add(&mut self, locks: &[Lock]) {
+        for lock in locks {
+            let mode = self.0.entry(lock.name).or_insert(lock.mode);
+            *mode = lock.mode.max(*mode);
+        }
+    }
+
+    pub fn all(&self) -> Vec<Lock> {
+        self.0.iter().map(|(&name, &mode)| Lock { name, mode }).collect()
+    }
+}
+
+pub(crate) enum Acquired {
+    Granted,
+    /// The receiver fires when the lock is granted, and fails if the wait is called off.
+    Waiting(oneshot::Receiver<()>),
+    Deadlock,
+}
+
+#[derive(Default)]
+pub(crate) struct LockTable {
+    queues: HashMap<u64, Queue>,
+    transactions: HashMap<TransactionId, Holder>,
+}
+
+#[derive(Default)]
+struct Queue {
+    holders: Vec<TransactionId>,
+    is_exclusive: bool,
+    waiters: VecDeque<(TransactionId, Mode, oneshot::Sender<()>)>,
+}
+
+#[derive(Default)]
+struct Holder {
+    names: Vec<u64>,
+    waiting_for: Option<u64>,
+    /// How many attempts to commit are in progress. The locks outlast them all.
+    commits: u32,
+    is_released: bool,
+}
+
+impl Queue {
+    fn admits(&self, transaction: TransactionId, mode: Mode) -> bool {
+        (mode == Mode::Shared && !self.is_exclusive)
+            || self.holders.iter().all(|&holder| holder == transaction)
+    }
+
+    /// Returns whether the transaction is a new holder.
+    fn grant(&mut self, transaction: TransactionId, mode: Mode) -> bool {
+        self.is_exclusive |= mode == Mode::Exclusive;
+        let is_new = !self.holders.contains(&transaction);
+        if is_new {
+            self.holders.push(transaction);
+        }
+        is_new
+    }
+}
+
+impl LockTable {
+    pub fn knows(&self, transaction: TransactionId) -> bool {
+        self.transactions.contains_key(&transaction)
+    }
+
+    pub fn transactions(&self) -> Vec<TransactionId> {
+        self.transactions.keys().copied().collect()
+    }
+
+    pub fn acquire(&mut self, transaction: TransactionId, lock: Lock) -> Acquired {
+        // A transaction waits for one thing at a time, so an earlier wait is a request that was resent.
+        self.stop_waiting(transaction);
+        let holder = self.transactions.entry(transaction).or_default();
+        let queue = self.queues.entry(lock.name).or_default();
+        let is_holder = queue.holders.contains(&transaction);
+        if queue.admits(transaction, lock.mode) && (is_holder || queue.waiters.is_empty()) {
+            if queue.grant(transaction, lock.mode) {
+                holder.names.push(lock.name);
+            }
+            return Acquired::Granted;
+        }
+        let (wake, granted) = oneshot::channel();
+        // The waiters are all waiting for a holder, so one that wants more goes before them.
+        let place = if is_holder { 0 } else { queue.waiters.len() };
+        queue.waiters.insert(place, (transaction, lock.mode, wake));
+        holder.waiting_for = Some(lock.name);
+        if self.waits_for_itself(transaction) {
+            self.stop_waiting(transaction);
+            return Acquired::Deadlock;
+        }
+        Acquired::Waiting(granted)
+    }
+
+    /// A waiter waits for every holder of its lock, if only through the waiters before it. Only a new
+    /// wait can close a cycle, so looking when one begins finds them all.
+    fn waits_for_itself(&self, transaction: TransactionId) -> bool {
+        let mut seen = HashSet::new();
+        let mut pending = vec![transaction];
+        while let Some(waiter) = pending.pop() {
+            let Some(name) = self.transactions[&waiter].waiting_for else { continue };
+            for &holder in self.queues[&name].holders.iter().filter(|&&holder| holder != waiter) {
+                if holder == transaction {
+                    return true;
+                }
+                if seen.insert(holder) {
+                    pending.push(holder);
+                }
+            }
+        }
+        false
+    }
+
+    /// Gives a transaction the locks that it had from an earlier leader: all of them, or none.
+    pub fn restore(&mut self, transaction: TransactionId, locks: Vec<Lock>) {
+        if !locks.into_iter().all(|lock| matches!(self.acquire(transaction, lock), Acquired::Granted)) {
+            self.release(transaction);
+        }
+    }
+
+    pub fn stop_waiting(&mut self, transaction: TransactionId) {
+        if let Some(name) =
+            self.transactions.get_mut(&transaction).and_then(|holder| holder.waiting_for.take())
+        {
+            self.queue(name).waiters.retain(|(waiter, ..)| *waiter != transaction);
+            self.promote(name);
+        }
+    }
+
+    /// Keeps a transaction's locks until [`LockTable::end_commit`], even if it is released.
+    pub fn begin_commit(&mut self, transaction: TransactionId) {
+        self.transactions.entry(transaction).or_default().commits += 1;
+    }
+
+    pub fn end_commit(&mut self, transaction: TransactionId, release: bool) {
+        let holder = self.transactions.get_mut(&transaction).expect("a commit keeps its transaction known");
+        holder.commits -= 1;
+        if release || holder.is_released {
+            self.release(transaction);
+        }
+    }
+
+    pub fn release(&mut self, transaction: TransactionId) {
+        self.stop_waiting(transaction);
+        if let Some(holder) = self.transactions.get_mut(&transaction).filter(|holder| holder.commits > 0) {
+            holder.is_released = true;
+            return;
+        }
+        for name in self.transactions.remove(&transaction).into_iter().flat_map(|holder| holder.names) {
+            let queue = self.queue(name);
+            queue.holders.retain(|&holder| holder != transaction);
+            queue.is_exclusive = false;
+            self.promote(name);
+        }
+    }
+
+    fn queue(&mut self, name: u64) -> &mut Queue {
+        self.queues.get_mut(&name).expect("a lock that is held or awaited has a queue")
+    }
+
+    /// Grants a lock to as many of its first waiters as it admits.
+    fn promote(&mut self, name: u64) {
+        let queue = self.queues.get_mut(&name).expect("a lock that is held or awaited has a queue");
+        while queue.waiters.front().is_some_and(|(waiter, mode, _)| queue.admits(*waiter, *mode))
+            && let Some((waiter, mode, wake)) = queue.waiters.pop_front()
+        {
+            let holder = self.transactions.get_mut(&waiter).expect("a waiter is known");
+            holder.waiting_for = None;
+            if queue.grant(waiter, mode) {
+                holder.names.push(name);
+            }
+            _ = wake.send(());
+        }
+        if queue.holders.is_empty() {
+            self.queues.remove(&name);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Mode::{Exclusive, Shared};
+    use super::*;
+
+    fn id(sequence: u64) -> TransactionId {
+        TransactionId { node: 1, seed: 0, sequence }
+    }
+
+    fn take(table: &mut LockTable, who: u64, name: &str, mode: Mode) {
+        assert!(matches!(table.acquire(id(who), Lock::new(name.as_bytes(), mode)), Acquired::Granted));
+    }
+
+    fn wait(table: &mut LockTable, who: u64, name: &str, mode: Mode) -> oneshot::Receiver<()> {
+        match table.acquire(id(who), Lock::new(name.as_bytes(), mode)) {
+            Acquired::Waiting(granted) => granted,
+            _ => panic!("{who} should wait for {name}"),
+        }
+    }
+
+    fn is_deadlock(table: &mut LockTable, who: u64, name: &str, mode: Mode) -> bool {
+        matches!(table.acquire(id(who), Lock::new(name.as_bytes(), mode)), Acquired::Deadlock)
+    }
+
+    #[test]
+    fn grants_in_order_of_arrival_and_leaves_nothing_behind() {
+        let mut table = LockTable::default();
+        take(&mut table, 1, "a", Shared);
+        let mut writer = wait(&mut table, 2, "a", Exclusive);
+        let mut reader = wait(&mut table, 3, "a", Shared);
+        table.release(id(1));
+        assert!(writer.try_recv().is_ok() && reader.try_recv().is_err());
+        table.release(id(2));
+        assert!(reader.try_recv().is_ok());
+        table.release(id(3));
+        assert!(table.queues.is_empty() && table.transactions.is_empty());
+    }
+
+    #[test]
+    fn finds_a_cycle_of_three_one_through_a_queue_and_one_of_upgrades() {
+        let mut table = LockTable::default();
+        take(&mut table, 1, "a", Shared);
+        take(&mut table, 3, "c", Exclusive);
+        let _waits = (wait(&mut table, 2, "a", Exclusive), wait(&mut table, 3, "a", Shared));
+        assert!(is_deadlock(&mut table, 1, "c", Exclusive));
+
+        take(&mut table, 4, "d", Shared);
+        take(&mut table, 5, "d", Shared);
+        let mut upgrade = wait(&mut table, 4, "d", Exclusive);
+        assert!(is_deadlock(&mut table, 5, "d", Exclusive));
+        table.release(id(5));
+        assert!(upgrade.try_recv().is_ok());
+    }
+
+    #[test]
+    fn a_commit_in_progress_keeps_its_locks() {
+        let mut table = LockTable::default();
+        take(&mut table, 1, "a", Exclusive);
+        let mut next = wait(&mut table, 2, "a", Exclusive);
+        table.begin_commit(id(1));
+        table.release(id(1));
+        assert!(next.try_recv().is_err());
+        table.end_commit(id(1), false);
+        assert!(next.try_recv().is_ok());
+    }
+}

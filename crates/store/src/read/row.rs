@@ -1,0 +1,132 @@
+//! A row that has been read.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::record::{Cell, Cells, Payload};
+use crate::{Error, Result, Snapshot, Table, Value};
+
+/// One row. Its payloads are read, from the same snapshot, only when they are asked for.
+#[derive(Clone)]
+pub struct Row {
+    table: Arc<Table>,
+    pub(crate) key: Bytes,
+    pub(crate) version: u64,
+    pub(crate) cells: Cells,
+    snapshot: Arc<dyn Snapshot>,
+    /// Uncommitted payloads that are in memory, by token.
+    pub(super) own_payloads: Vec<(u64, Bytes)>,
+    /// A snapshot with the uncommitted payloads that are not.
+    pub(super) staged: Option<Arc<dyn Snapshot>>,
+}
+
+impl Row {
+    pub(super) fn new(table: Arc<Table>, key: Bytes, cells: Cells, snapshot: Arc<dyn Snapshot>) -> Row {
+        Row { table, key, version: 0, cells, snapshot, own_payloads: Vec::new(), staged: None }
+    }
+
+    /// Returns the row's table.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// Returns the values of the primary key.
+    pub fn primary_key(&self) -> Vec<Value> {
+        self.table.primary_key.iter().map(|&position| self.inline(position).clone()).collect()
+    }
+
+    /// Returns the value of the column at a position.
+    pub fn value_at(&self, position: usize) -> Result<Value> {
+        match self.cells.0.get(position) {
+            Some(Cell::Payload(payload)) => self.load(*payload).map(Value::Bytes),
+            _ => Ok(self.inline(position).clone()),
+        }
+    }
+
+    /// Returns every value, in the order of the table's columns.
+    pub fn values(&self) -> Result<Vec<Value>> {
+        (0..self.table.columns.len()).map(|position| self.value_at(position)).collect()
+    }
+
+    /// Returns a column's value.
+    pub fn value(&self, column: &str) -> Result<Value> {
+        self.value_at(self.table.position(column)?)
+    }
+
+    /// Returns a text column that is not NULL.
+    pub fn text(&self, column: &str) -> Result<&str> {
+        match self.inline(self.table.position(column)?) {
+            Value::Text(text) => Ok(text),
+            _ => Err(self.mistyped(column, "text")),
+        }
+    }
+
+    /// Returns a boolean column that is not NULL.
+    pub fn boolean(&self, column: &str) -> Result<bool> {
+        match self.inline(self.table.position(column)?) {
+            Value::Boolean(value) => Ok(*value),
+            _ => Err(self.mistyped(column, "a boolean")),
+        }
+    }
+
+    /// Returns an integer column that is not NULL.
+    pub fn integer(&self, column: &str) -> Result<i64> {
+        self.table.position(column)?;
+        self.optional_integer(column).ok_or_else(|| self.mistyped(column, "an integer"))
+    }
+
+    /// Returns a bytes column that is not NULL.
+    pub fn bytes(&self, column: &str) -> Result<Bytes> {
+        self.optional_bytes(column)?.ok_or_else(|| self.mistyped(column, "bytes"))
+    }
+
+    /// Returns a text column, or `None` if it is NULL or the table has no such column.
+    pub fn optional_text(&self, column: &str) -> Option<&str> {
+        match self.inline(self.table.position(column).ok()?) {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Returns an integer column, or `None` if it is NULL or the table has no such column.
+    pub fn optional_integer(&self, column: &str) -> Option<i64> {
+        match self.inline(self.table.position(column).ok()?) {
+            Value::Integer(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// Returns a bytes column, or `None` if it is NULL.
+    pub fn optional_bytes(&self, column: &str) -> Result<Option<Bytes>> {
+        match self.value(column)? {
+            Value::Bytes(bytes) => Ok(Some(bytes)),
+            Value::Null => Ok(None),
+            _ => Err(self.mistyped(column, "bytes")),
+        }
+    }
+
+    pub(crate) fn inline(&self, position: usize) -> &Value {
+        self.cells.inline(&self.table, position)
+    }
+
+    fn load(&self, payload: Payload) -> Result<Bytes> {
+        if let Some((_, bytes)) = self.own_payloads.iter().find(|(token, _)| *token == payload.token) {
+            return Ok(bytes.clone());
+        }
+        // An uncommitted row can have staged payloads, and ones that it kept from the committed row.
+        if let Some(Ok(bytes)) = self.staged.as_ref().map(|staged| payload.load(&self.key, staged.as_ref())) {
+            return Ok(bytes);
+        }
+        Ok(payload.load(&self.key, self.snapshot.as_ref())?)
+    }
+
+    fn mistyped(&self, column: &str, expected: &str) -> Error {
+        let key: Vec<String> = self.primary_key().iter().map(Value::to_string).collect();
+        Error::Invalid(format!(
+            "column {column} of row {} of {} is not {expected}",
+            key.join(", "),
+            self.table.name
+        ))
+    }
+}

@@ -1,0 +1,243 @@
+//! The store as the layers above use it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dolmen_raft::{DataDirectory, Identity, Leadership, Listener, NodeId, PATIENCE, Replica, Unavailable};
+use futures::future::{BoxFuture, join_all};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::node::Node;
+use crate::protocol::Call;
+use crate::system::{FEATURE_LEVEL, FEATURE_LEVEL_SETTING};
+use crate::{
+    Actor, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
+    Transaction, leader, request,
+};
+
+/// How often [`Store::transact`] runs a function that keeps losing races.
+const ATTEMPTS_MAX: u32 = 16;
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How fresh a read must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consistency {
+    /// It sees every write that was acknowledged before it began.
+    Linearizable,
+    /// It sees what this node has applied, and works without a majority.
+    Local,
+}
+
+/// What this node's transactions have come to since it started.
+#[derive(Default)]
+pub struct Counters {
+    /// Commits that took effect.
+    pub commits: AtomicU64,
+    /// Commits that were refused. The attempt of a function that is then run again with locks is not one.
+    pub failed_commits: AtomicU64,
+    /// Commits whose outcome is unknown.
+    pub unknown_commits: AtomicU64,
+    /// Transactions that ended in a deadlock.
+    pub deadlocks: AtomicU64,
+}
+
+/// A node's store. Clones share it.
+#[derive(Clone)]
+pub struct Store {
+    node: Arc<Node>,
+    _tasks: Arc<[AbortOnDropHandle<()>; 2]>,
+}
+
+impl Store {
+    /// Starts the store of an enrolled directory.
+    pub async fn start(
+        directory: &DataDirectory,
+        identity: Identity,
+        environment: Environment,
+    ) -> io::Result<Store> {
+        let Environment { engine, transport, clock, seed, raft, history } = environment;
+        let machine = Arc::new(TableMachine::open(engine)?);
+        let views = machine.views();
+        let replica = Replica::start(directory, identity, raft, machine, transport).await?;
+        let node = Arc::new(Node::new(replica, views, clock, seed));
+        let tasks = [tokio::spawn(leader::run(node.clone(), history)), tokio::spawn(catch_up(node.clone()))];
+        Ok(Store { node, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
+    }
+
+    /// Returns what answers other nodes.
+    pub fn listener(&self) -> Arc<dyn Listener> {
+        self.node.replica.listener(self.node.clone())
+    }
+
+    /// Returns this node's part in Raft.
+    pub fn replica(&self) -> &Replica {
+        &self.node.replica
+    }
+
+    /// Returns this node's counters.
+    pub fn counters(&self) -> &Counters {
+        &self.node.counters
+    }
+
+    /// Returns the time in milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        self.node.clock.now_ms()
+    }
+
+    /// Checks, without asking anyone, that this node has caught up and has lately heard from a majority.
+    pub fn health(&self) -> Result<(), Unavailable> {
+        if self.node.replica.silence() > PATIENCE {
+            Err(Unavailable::NoMajority)
+        } else if !self.node.has_caught_up.load(Ordering::Relaxed) {
+            Err(Unavailable::Behind)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns a reader over one snapshot.
+    pub async fn read(&self, consistency: Consistency) -> Result<Reader> {
+        if consistency == Consistency::Local && self.node.has_caught_up.load(Ordering::Relaxed) {
+            return Ok(self.peek());
+        }
+        Ok(Reader::new(self.node.barrier().await?))
+    }
+
+    /// Returns what this node has applied, which just after a start can be very old. It is for guesses
+    /// that are checked later, never for answers.
+    pub fn peek(&self) -> Reader {
+        Reader::new(self.node.view())
+    }
+
+    /// Waits until this node has applied something after a revision. It fails if the node is cut off,
+    /// as there may then be changes that it will not hear of.
+    pub async fn read_after(&self, revision: u64) -> Result<Reader> {
+        let mut views = self.node.views.clone();
+        tokio::select! {
+            biased;
+            Ok(view) = views.wait_for(|view| view.state.revision > revision) => Ok(Reader::new(view.clone())),
+            () = self.node.replica.cut_off() => Err(Unavailable::NoMajority.into()),
+        }
+    }
+
+    /// Begins an interactive transaction, which sees every write acknowledged before this call.
+    pub async fn begin(&self, actor: Actor, isolation: Isolation) -> Result<Transaction> {
+        let mut transaction = Transaction::new(self.node.clone(), actor)?;
+        transaction.lock_eagerly(isolation).await?;
+        Ok(transaction)
+    }
+
+    /// Runs a function in a transaction and commits it with the reply that the function returns.
+    ///
+    /// If the request has been committed before, the first reply is returned and nothing is run. The
+    /// function is run again if it loses a race, so it must have no other effects.
+    ///
+    /// The first attempt is speculative: it takes no barrier and defers its locks to the commit, which
+    /// makes a write by key one trip to the leader. It turns into an ordinary transaction as soon as it
+    /// reads anything that the commit will not check.
+    pub async fn transact<A, E>(
+        &self,
+        actor: &Actor,
+        request: &Request,
+        arguments: &A,
+        work: impl for<'a> Fn(&'a mut Transaction, &'a A) -> BoxFuture<'a, Result<Bytes, E>>,
+    ) -> Result<Receipt, E>
+    where
+        E: From<Error>,
+    {
+        request.check_horizon(self.now_ms())?;
+        let mut attempt = 0;
+        loop {
+            let mut transaction = Transaction::new(self.node.clone(), actor.clone())?;
+            if attempt > 0 {
+                transaction.lock_eagerly(Isolation::ReadCommitted).await?;
+            }
+            attempt += 1;
+            if let Some(receipt) = self.recall(request)? {
+                return Ok(receipt);
+            }
+            let result = work(&mut transaction, arguments).await;
+            match transaction.failure() {
+                Some(failure) if failure.is_race() && attempt < ATTEMPTS_MAX => continue,
+                Some(failure) => return Err(failure.into()),
+                None => {}
+            }
+            if result.is_err() || !transaction.has_writes() {
+                // Without a commit nothing checks what was read, so it must have been fresh.
+                if transaction.is_speculative() {
+                    continue;
+                }
+                // The function may have met the effects of this very request, sent before.
+                if let Some(receipt) = self.recall(request)? {
+                    return Ok(receipt);
+                }
+                if request.deadline_ms.is_some_and(|deadline_ms| deadline_ms < self.now_ms()) {
+                    return Err(request::too_late().into());
+                }
+            }
+            match transaction.commit(request, result?).await {
+                Err(error) if error.is_race() && attempt < ATTEMPTS_MAX => {}
+                committed => return Ok(committed?),
+            }
+        }
+    }
+
+    fn recall(&self, request: &Request) -> Result<Option<Receipt>> {
+        let Some(id) = request.id() else { return Ok(None) };
+        let view = self.node.view();
+        view.state
+            .recall(view.snapshot.as_ref(), id)?
+            .map(|remembered| request.repeat(remembered))
+            .transpose()
+    }
+
+    /// Waits until this node leads and has applied all that earlier leaders committed.
+    pub async fn leading(&self) -> Leadership {
+        let mut leaders = self.node.leader.subscribe();
+        loop {
+            let leadership = leaders.borrow_and_update().as_ref().map(|leader| leader.leadership);
+            match leadership.filter(|&leadership| self.node.replica.leadership() == Some(leadership)) {
+                Some(leadership) => return leadership,
+                None => leaders.changed().await.expect("the node outlives this call"),
+            }
+        }
+    }
+
+    /// Asks every member for its report. One that gives none has the reason in its place.
+    pub async fn reports(&self) -> BTreeMap<NodeId, Result<NodeReport, String>> {
+        let asks = self.node.replica.members().into_keys().map(async |member| {
+            let report =
+                match tokio::time::timeout(REPORT_TIMEOUT, self.node.call(member, &Call::Report)).await {
+                    Ok(Err(dolmen_raft::Undelivered::Refused { refusal, .. })) => Err(refusal.to_string()),
+                    Ok(Ok(report)) => Ok(report),
+                    _ => Err("it does not answer".into()),
+                };
+            (member, report)
+        });
+        join_all(asks).await.into_iter().collect()
+    }
+}
+
+/// Takes the first barrier without waiting for a client to need it.
+async fn catch_up(node: Arc<Node>) {
+    while node.barrier().await.is_err() {}
+}
+
+impl Reader {
+    /// Returns the cluster's feature level, or `None` before its first transaction.
+    pub fn feature_level(&self) -> Option<u32> {
+        self.setting(FEATURE_LEVEL_SETTING)?.parse().ok()
+    }
+}
+
+impl Transaction {
+    /// Sets the cluster's feature level to this release's. Every node must understand it.
+    pub async fn raise_feature_level(&mut self) -> Result<()> {
+        self.set_setting(FEATURE_LEVEL_SETTING, Some(&FEATURE_LEVEL.to_string())).await
+    }
+}

@@ -1,0 +1,212 @@
+//! Transactions, run on whichever node was asked.
+//!
+//! A transaction keeps its writes to itself, in memory and then in a stage, and reads through them.
+//! Each write is checked at once against types, limits and keys, so that the commit has almost no way
+//! to fail. Dropping a transaction rolls it back.
+
+mod commit;
+mod locking;
+mod rows;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dolmen_raft::Leadership;
+use parking_lot::Mutex;
+
+pub use self::rows::Values;
+use crate::command::{Condition, Staged, TransactionId};
+use crate::leader::locks::Held;
+use crate::node::Node;
+use crate::read::{OwnWrites, View};
+use crate::schema::{IndexId, TableId};
+use crate::{Actor, Cursor, Error, Query, Reader, Result, Table};
+
+/// What a transaction sees of others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Each statement sees what was committed before it. A write waits for the row's lock, and then
+    /// sees the row as its last writer left it.
+    ReadCommitted,
+    /// Every statement sees one snapshot. Writing a row that has changed since is an error.
+    RepeatableRead,
+}
+
+/// An open transaction.
+pub struct Transaction {
+    node: Arc<Node>,
+    id: TransactionId,
+    actor: Actor,
+    /// The newest state that it has seen. It is at or past every grant.
+    view: Arc<View>,
+    /// Under repeatable read, the state that it reads.
+    snapshot: Option<Arc<View>>,
+    /// Whether it has yet to take a barrier, and puts off its locks until it commits.
+    is_speculative: bool,
+    /// The error that ended it.
+    failure: Option<Error>,
+
+    /// Its locks, which the node also shows to a new leader.
+    held: Arc<Mutex<Held>>,
+    /// The leader that granted them.
+    granted_by: Option<Leadership>,
+    /// Whether a leader may have locks of it that nothing else will free.
+    needs_release: bool,
+    tables: BTreeMap<TableId, TableUse>,
+    conditions: Vec<Condition>,
+
+    own: Arc<OwnWrites>,
+    /// The rows written in memory, each with the version that it replaces.
+    replaced: BTreeMap<Bytes, Option<u64>>,
+    bytes_in_memory: usize,
+    payloads_written: u64,
+    stage: Option<Staged>,
+    builds: Vec<(TableId, IndexId)>,
+}
+
+/// What a transaction has locked in one table.
+#[derive(Default)]
+struct TableUse {
+    /// Whether it has the whole table, and so needs no row locks.
+    is_exclusive: bool,
+    row_locks: usize,
+    /// The versions of rows that it has locked and read but not written.
+    reads: BTreeMap<Bytes, Option<u64>>,
+    read_bytes: usize,
+}
+
+impl Transaction {
+    pub(crate) fn new(node: Arc<Node>, actor: Actor) -> Result<Transaction> {
+        let (id, held) = node.register()?;
+        let view = node.view();
+        Ok(Transaction {
+            conditions: vec![Condition::Catalog { changed_at: view.state.catalog_changed_at }],
+            node,
+            id,
+            actor,
+            view,
+            snapshot: None,
+            is_speculative: true,
+            failure: None,
+            held,
+            granted_by: None,
+            needs_release: false,
+            tables: BTreeMap::new(),
+            own: Arc::default(),
+            replaced: BTreeMap::new(),
+            bytes_in_memory: 0,
+            payloads_written: 0,
+            stage: None,
+            builds: Vec::new(),
+        })
+    }
+
+    /// Makes a transaction that has done nothing yet an ordinary one.
+    pub(crate) async fn lock_eagerly(&mut self, isolation: Isolation) -> Result<()> {
+        self.view = self.node.barrier().await?;
+        self.snapshot = (isolation == Isolation::RepeatableRead).then(|| self.view.clone());
+        self.is_speculative = false;
+        self.conditions.clear();
+        Ok(())
+    }
+
+    /// Returns who the transaction acts for.
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    /// Returns the time by this node's clock, in milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        self.node.clock.now_ms()
+    }
+
+    /// Starts a statement: under read committed, moves on to what has been committed by now. It fails
+    /// if the transaction's locks were lost, so that this is found before the commit.
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.check_alive()?;
+        if self.snapshot.is_none() {
+            let view = self.node.barrier().await;
+            self.view = self.fail_on(view)?;
+        }
+        if self.granted_by.is_some() && self.granted_by != self.node.replica.leadership() {
+            self.acquire(Vec::new()).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns a reader that sees the transaction's writes so far. It locks nothing.
+    pub async fn reader(&mut self) -> Result<Reader> {
+        self.stop_speculating().await?;
+        Ok(self.reading())
+    }
+
+    /// Runs a query, and makes the commit depend on its result: if another transaction changes the part
+    /// of the index that it read, by an insert too, the commit fails with [`Error::Conflict`].
+    ///
+    /// The other transaction never waits for this. Callers that would otherwise keep failing each other
+    /// should first take the same [`Transaction::lock_name`].
+    pub async fn scan_guarded(&mut self, query: &Query) -> Result<Cursor> {
+        let reader = self.reader().await?;
+        let cursor = reader.scan(query)?;
+        let (table, range) = (query.table.id, cursor.plan.range.clone());
+        // No other transaction can write a table that this one has created.
+        if reader.catalog().tables.contains_key(&table) {
+            let digest = reader.view.layers(table).digest(&range)?;
+            let changed_at = reader.view.summary(table)?.changed_at;
+            self.conditions.push(Condition::Range { range, digest, changed_at });
+        }
+        Ok(cursor)
+    }
+
+    /// Returns a table.
+    pub fn table(&self, schema: &str, name: &str) -> Option<Arc<Table>> {
+        self.latest().table(schema, name)
+    }
+
+    /// Returns a committed setting.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.view.catalog.settings.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn is_speculative(&self) -> bool {
+        self.is_speculative
+    }
+
+    pub(crate) fn has_writes(&self) -> bool {
+        !self.replaced.is_empty() || self.stage.is_some()
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.failure.clone()
+    }
+
+    /// Returns what statements read.
+    fn reading(&self) -> Reader {
+        Reader { view: self.snapshot.as_ref().unwrap_or(&self.view).clone(), own: Some(self.own.clone()) }
+    }
+
+    /// Returns what writes are checked against.
+    fn latest(&self) -> Reader {
+        Reader { view: self.view.clone(), own: Some(self.own.clone()) }
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Ends the transaction if a result is an error.
+    fn fail_on<T>(&mut self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.failure = Some(error.clone()))
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.node.unregister(self.id);
+        if self.needs_release {
+            self.node.release(self.id);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Users, who are replicated like any other rows.
+
+use sha2::{Digest, Sha256};
+
+use crate::system::USERS;
+use crate::{Reader, Result, Transaction};
+
+/// What a user may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Everything.
+    Admin,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Role::Admin => "admin",
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Role> {
+        [Role::Admin].into_iter().find(|role| role.name() == name)
+    }
+}
+
+/// Someone who may use the cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    /// The name that history records.
+    pub name: String,
+    /// What they may do.
+    pub role: Role,
+}
+
+/// Tokens are long and random, so one round of a fast hash protects them.
+fn token_hash(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}
+
+impl Reader {
+    /// Returns the user who has a token.
+    pub fn user_with_token(&self, token: &str) -> Option<&User> {
+        self.catalog().users_by_token.get(&token_hash(token))
+    }
+
+    /// Returns whether there is any user.
+    pub fn has_users(&self) -> bool {
+        !self.catalog().users_by_token.is_empty()
+    }
+}
+
+impl Transaction {
+    /// Adds a user. Only a hash of the token is stored.
+    pub async fn create_user(&mut self, user: &User, token: &str) -> Result<()> {
+        let (name, role) = (user.name.as_str().into(), user.role.name().into());
+        self.insert(&USERS, vec![("name", name), ("role", role), ("token_sha256", token_hash(token).into())])
+            .await?;
+        Ok(())
+    }
+}
