@@ -58,7 +58,8 @@ pub enum ShardType {
     },
 }
 
-/// The rows of the request's datasource that the decision depends on. Further rows do no harm, except in `unused`.
+/// The rows of the request's datasource that the decision depends on. Further rows do no harm, except in
+/// `unused`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Existing<'a> {
     /// The used segments that overlap the interval.
@@ -158,7 +159,8 @@ fn partition_after(request: &Request, pending: &SegmentId) -> Result<u32> {
     Ok(pending.partition + 1)
 }
 
-/// Returns the version of a new chunk. It may not be one that unused segments have: they could be marked used.
+/// Returns the version of a new chunk. It may not be one that unused segments have: they could be marked
+/// used.
 fn first_version(request: &Request, unused: &[(String, u32)]) -> Result<String> {
     let taken: HashSet<&str> = unused.iter().map(|(version, _)| version.as_str()).collect();
     let candidates = if request.lock_version == APPEND_VERSION { APPEND_VERSIONS_MAX } else { 1 };

@@ -6,7 +6,7 @@
 //! | Question | Where |
 //! |---|---|
 //! | What do Druid's tables look like? | [`layout`] |
-//! | What does this time, period or granularity mean? | [`Instant`], [`Interval`], [`Period`], [`Granularity`] |
+//! | What time does this mean? | [`Instant`], [`Interval`], [`Period`], [`Granularity`] |
 //! | What is in this segment payload, and may it be published? | [`Segment`], [`SegmentPayload`] |
 //! | Which segments answer queries? | [`Timeline`] |
 //! | Which retention rule applies? | [`rules`] |

@@ -4,15 +4,16 @@
 //! ahead only if it started where the stored offsets stand. Several tasks share a row, each reading some
 //! partitions of the stream, so only the partitions that both sides name are compared.
 //!
-//! Payloads of type `object` are compared whole. Every other type (`kafka`, `kinesis`, `rabbit`) has this shape:
+//! Payloads of type `object` are compared whole. Every other type (`kafka`, `kinesis`, `rabbit`) has this
+//! shape:
 //!
 //! ```json
 //! {"type":"kafka","partitions":{"type":"end","stream":"clicks","partitionSequenceNumberMap":{"0":30}}}
 //! ```
 //!
-//! A Kafka supervisor that reads several topics has a pattern as its stream, and keys such as `clicks:0`. When
-//! the pattern changes, Druid accepts a start whose pattern matches every stored topic. This module evaluates no
-//! patterns: it accepts a start that names a partition of every stored topic.
+//! A Kafka supervisor that reads several topics has a pattern as its stream, and keys such as `clicks:0`.
+//! When the pattern changes, Druid accepts a start whose pattern matches every stored topic. This module
+//! evaluates no patterns: it accepts a start that names a partition of every stored topic.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
@@ -27,8 +28,8 @@ use crate::{Error, Result};
 pub enum Swap {
     /// The start matches. Store this payload, with its [`sha1_hex`](crate::sha1_hex).
     Store(Vec<u8>),
-    /// The start is ahead of the stored offsets, for the given reason. A retry succeeds once the task that read
-    /// the part between them has published.
+    /// The start is ahead of the stored offsets, for the given reason. A retry succeeds once the task that
+    /// read the part between them has published.
     Ahead(String),
     /// The start does not match, for the given reason, and never will.
     Diverged(String),
@@ -77,7 +78,8 @@ struct Stream {
     kind: String,
     name: String,
     offsets: Map<String, Value>,
-    /// For offsets of type `start`, the partitions whose offset was itself read already. `None` for type `end`.
+    /// For offsets of type `start`, the partitions whose offset was itself read already. `None` for type
+    /// `end`.
     exclusive: Option<BTreeSet<String>>,
 }
 

@@ -24,7 +24,8 @@ pub const SEQUENCE_PREFIX: &str = "upgraded_to_version__";
 pub struct Upgraded {
     /// The new row's segment and payload.
     pub payload: SegmentPayload,
-    /// The index of the original among the appended segments. The new row takes its schema and indexing state.
+    /// The index of the original among the appended segments. The new row takes its schema and indexing
+    /// state.
     pub source: usize,
     /// The new row's `upgraded_from_segment_id`.
     pub upgraded_from: String,
@@ -137,8 +138,8 @@ fn copy_appended(segments: &[SegmentPayload], appended: &[Appended]) -> Result<V
     Ok(upgraded)
 }
 
-/// Makes every partition of an interval a core partition, so that the new version shows all at once or not at all.
-/// An interval with a shard type that has no core count is left alone.
+/// Makes every partition of an interval a core partition, so that the new version shows all at once or not at
+/// all. An interval with a shard type that has no core count is left alone.
 fn widen_cores(payloads: &mut [&mut SegmentPayload]) -> Result<()> {
     let segments = || payloads.iter().map(|payload| &payload.segment);
     let mut cores: HashMap<Interval, u32> = (highest_by_interval(segments()).into_iter())
@@ -226,8 +227,7 @@ fn reserve_ids(highest: &Segment, pending: &[PendingRow]) -> Result<Vec<PendingR
 }
 
 fn too_fine(id: String, replaced: Interval) -> Error {
-    let cause = format!(
-        "the replace writes {replaced}, which covers only part of it; a replace must not be finer than an append beside it"
-    );
+    let cause =
+        format!("the replace writes {replaced}, which covers only part of it, and a segment cannot be split");
     Error::Upgrade { id, cause }
 }

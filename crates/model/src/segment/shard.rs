@@ -17,8 +17,8 @@ const WHAT: &str = "shard spec";
 /// them are there. Partitions beyond the core were appended later.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ShardSpec {
-    /// Type `numbered`, `hashed` or `dim_value_set`; `range` or `single` with a core count; or a type that this
-    /// release does not know but that has a `partitionNum` and a `partitions`.
+    /// Type `numbered`, `hashed` or `dim_value_set`; `range` or `single` with a core count; or a type that
+    /// this release does not know but that has a `partitionNum` and a `partitions`.
     Numbered {
         /// The partition number.
         partition: u32,

@@ -35,7 +35,8 @@ const NAMED: [(&str, Period); 14] = [
 /// A way to cut time into buckets.
 ///
 /// In JSON it is a name such as `"DAY"`, or an object of type `period`, `duration`, `all` or `none`.
-/// Granularities are equal when their period, zone and origin are, so `P1D` in UTC is `DAY` but `PT24H` is not.
+/// Granularities are equal when their period, zone and origin are, so `P1D` in UTC is `DAY` but `PT24H` is
+/// not.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub struct Granularity(Kind);
@@ -71,8 +72,8 @@ impl Granularity {
 
     /// Returns the start of the bucket that holds `instant`.
     ///
-    /// It fails only for a period of several fields and varying length, such as `P1M2D`, whose buckets have to
-    /// be counted from the origin, and only more than [`Granularity::BUCKETS_MAX`] buckets away from it.
+    /// It fails only for a period of several fields and varying length, such as `P1M2D`, whose buckets have
+    /// to be counted from the origin, and only more than [`Granularity::BUCKETS_MAX`] buckets away from it.
     pub fn floor(&self, instant: Instant) -> Result<Instant> {
         let (period, zone, origin) = match &self.0 {
             Kind::All => return Ok(Instant::MIN),
@@ -118,7 +119,8 @@ impl Granularity {
     }
 
     /// Returns the buckets that `interval` touches, as Druid lists them: it floors the start and then keeps
-    /// adding the period. `ALL` gives the interval itself. More than [`Granularity::BUCKETS_MAX`] is an error.
+    /// adding the period. `ALL` gives the interval itself. More than [`Granularity::BUCKETS_MAX`] is an
+    /// error.
     pub fn buckets(&self, interval: Interval) -> Result<Vec<Interval>> {
         if self.0 == Kind::All {
             return Ok(vec![interval]);

@@ -1,16 +1,16 @@
 //! Works out which members of one chunk count, and whether it is complete.
 //!
-//! Usually every member counts. The exception comes from Druid's deprecated segment locks, under which a *group*
-//! of segments overwrites a range of *root* partitions within their version, by having a higher *minor version*.
-//! A group takes over once it is full. Until then it waits, unless some of the partitions that it overwrites are
-//! gone already: then nothing can serve that range, and the chunk is incomplete.
+//! Usually every member counts. The exception comes from Druid's deprecated segment locks, under which a
+//! *group* of segments overwrites a range of *root* partitions within their version, by having a higher
+//! *minor version*. A group takes over once it is full. Until then it waits, unless some of the partitions
+//! that it overwrites are gone already: then nothing can serve that range, and the chunk is incomplete.
 
 use std::collections::BTreeMap;
 
 use crate::{Segment, ShardSpec};
 
-/// How [`arrange`] ordered a chunk's members: first the current ones, last the replaced ones, and between them
-/// those that wait.
+/// How [`arrange`] ordered a chunk's members: first the current ones, last the replaced ones, and between
+/// them those that wait.
 pub(super) struct Roles {
     pub current: usize,
     pub replaced: usize,
@@ -102,7 +102,8 @@ enum Role {
     Replaced,
 }
 
-/// Returns whether the partitions run without a gap from a first to a last one. What follows that is appended.
+/// Returns whether the partitions run without a gap from a first to a last one. What follows that is
+/// appended.
 fn is_unbroken<'a>(shard_specs: impl Iterator<Item = &'a ShardSpec>) -> bool {
     let mut previous = None;
     for shard_spec in shard_specs {

@@ -10,8 +10,8 @@
 //! slices      [   1   )[ 2 )[    1    )
 //! ```
 //!
-//! A segment is *overshadowed*, and safe to retire, only when higher versions hide all of its interval. So the
-//! month above is still needed. A member of an incomplete chunk may be neither visible nor overshadowed.
+//! A segment is *overshadowed*, and safe to retire, only when higher versions hide all of its interval. So
+//! the month above is still needed. A member of an incomplete chunk may be neither visible nor overshadowed.
 
 mod chunk;
 mod conflict;
@@ -66,8 +66,8 @@ struct Chunk<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    /// Builds the timeline. It accepts any segments: see [`Timeline::conflicts`] for those that Druid would not.
-    /// If an id occurs twice, the later one is neither visible nor overshadowed.
+    /// Builds the timeline. It accepts any segments: see [`Timeline::conflicts`] for those that Druid would
+    /// not. If an id occurs twice, the later one is neither visible nor overshadowed.
     pub fn new(segments: impl IntoIterator<Item = &'a Segment>) -> Timeline<'a> {
         let segments: Vec<&Segment> = segments.into_iter().collect();
         let chunk_key = |position: usize| (segments[position].interval(), segments[position].version());
@@ -164,8 +164,8 @@ impl<'a> Timeline<'a> {
         &self.incomplete
     }
 
-    /// Returns chunks that overlap and have the same version. Druid fails on such data. Here the chunk with the
-    /// later interval shows where they overlap, and neither overshadows the other.
+    /// Returns chunks that overlap and have the same version. Druid fails on such data. Here the chunk with
+    /// the later interval shows where they overlap, and neither overshadows the other.
     pub fn conflicts(&self) -> &[Conflict] {
         &self.conflicts
     }
@@ -173,7 +173,8 @@ impl<'a> Timeline<'a> {
 
 /// Walks through time from one chunk boundary to the next. `chunks` must be sorted by start.
 ///
-/// Returns the slices, and for each chunk whether it is *exposed*: at some instant, no higher version hides it.
+/// Returns the slices, and for each chunk whether it is *exposed*: at some instant, no higher version hides
+/// it.
 fn sweep<'a>(chunks: &[Chunk<'a>]) -> (Vec<Slice<'a>>, Vec<bool>) {
     let mut boundaries: Vec<Instant> =
         chunks.iter().flat_map(|chunk| [chunk.interval.start, chunk.interval.end]).collect();
@@ -183,7 +184,8 @@ fn sweep<'a>(chunks: &[Chunk<'a>]) -> (Vec<Slice<'a>>, Vec<bool>) {
     let mut slices: Vec<Slice> = Vec::new();
     let mut exposed: Vec<bool> = chunks.iter().map(|chunk| chunk.interval.is_empty()).collect();
     let mut upcoming = chunks.iter().enumerate().peekable();
-    // Both heaps hold chunks that have started, highest version on top. One that has ended leaves when it is on top.
+    // Both heaps hold chunks that have started, highest version on top. One that has ended leaves when it is
+    // on top.
     let mut complete: BinaryHeap<(&str, usize)> = BinaryHeap::new();
     let mut hidden: BinaryHeap<(&str, usize)> = BinaryHeap::new();
 
