@@ -1,1 +1,48 @@
-//! The compaction planner.
+//! The compaction planner: a pure function from a spec, a datasource's segments and the time to a list of
+//! jobs.
+//!
+//! Planning has four steps, each with its own module:
+//!
+//! 1. `cascade` cuts time into [`Tier`]s, each a range with a target state. No later step knows what kind of
+//!    spec a tier came from.
+//! 2. `candidates` groups the visible segments of a tier by the buckets that a task would write.
+//! 3. `state` decides whether a group is in the target state already.
+//! 4. `plan` turns each other group into a [`Job`], whose request `task` writes, or says why it must wait.
+//!
+//! The planner keeps no memory. A job's output records how it was compacted, and so drops out of the next
+//! plan.
+//!
+//! ```
+//! use dolmen_model::Segment;
+//! use dolmen_planner::{Input, Spec, plan};
+//!
+//! let spec = Spec::parse(br#"{"type": "compactCascade", "dataSource": "orders", "rules": [
+//!     {"period": "PT0S", "template": {"type": "compactInline",
+//!         "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}}]}"#)?;
+//! let segments = [Segment::parse(
+//!     br#"{"dataSource": "orders", "interval": "2027-05-03T10/PT1H", "version": "1", "size": 100}"#,
+//! )?];
+//! let plan = plan(&spec, Input { segments: &segments, ..Input::default() }, "2027-06-17".parse()?);
+//! assert_eq!(plan.jobs[0].interval, "2027-05-03/2027-05-04".parse()?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod candidates;
+mod cascade;
+mod error;
+#[cfg(test)]
+mod golden;
+mod node;
+mod outcome;
+mod plan;
+mod spec;
+mod state;
+mod target;
+mod task;
+
+pub use error::SpecError;
+pub use outcome::{Job, Plan, Reason, SkipReason, Skipped};
+pub use plan::{Input, plan};
+pub use spec::Spec;
+pub use target::Tier;
+pub use task::task_with_id;

@@ -1,0 +1,213 @@
+//! Decides whether segments are in a target state.
+//!
+//! A compaction task records its settings on each segment that it writes: in full, as `lastCompactionState`,
+//! or as a fingerprint that names a row of the indexing states table. A fingerprint takes precedence. Sizes
+//! and counts of segments play no part, since judging by them picks some intervals for ever.
+//!
+//! Druid records settings with its defaults filled in, so both sides are first reduced to a [`State`].
+
+mod normal;
+mod partitions;
+
+use std::collections::{BTreeMap, HashMap};
+
+use dolmen_model::{Granularity, Segment};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub(crate) use partitions::Partitions;
+
+use crate::Reason;
+use crate::node::{Node, Result};
+
+/// Compaction settings, wanted or recorded, in a form that can be compared.
+#[derive(Debug, PartialEq)]
+pub(crate) struct State {
+    pub partitions: Option<Partitions>,
+    pub segment_granularity: Option<Granularity>,
+    pub query_granularity: Option<Granularity>,
+    pub rollup: Option<bool>,
+    index_spec: BTreeMap<String, Value>,
+    dimensions: Option<Vec<Value>>,
+    metrics: Option<Vec<Value>>,
+    /// The filter and the virtual columns.
+    transform: Option<Vec<Value>>,
+    projections: Option<Vec<Value>>,
+}
+
+/// The comparisons, in the order in which they give the reason for a job.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Check {
+    Known,
+    Partitions,
+    IndexSpec,
+    SegmentGranularity,
+    QueryGranularity,
+    Rollup,
+    Dimensions,
+    Metrics,
+    Transform,
+    Projections,
+}
+
+type Failure = (Check, Reason);
+
+impl State {
+    /// Reads the fields that are compared, and ignores any others.
+    pub fn read(state: &Node) -> Result<State> {
+        let list = |node: Node, normalize: fn(&Value) -> Value| {
+            node.if_present(|node| node.items(|item| Ok(normalize(item.json))))
+        };
+        let partitions = state.field("partitionsSpec").if_present(Partitions::read)?;
+        let mut dimensions = list(state.field("dimensionsSpec").field("dimensions"), normal::dimension)?;
+        // Druid may move the columns of a range partitioning to the front, so their place says nothing.
+        if let (Some(dimensions), Some(Partitions::Range { columns, .. })) = (&mut dimensions, &partitions) {
+            dimensions.retain(|dimension| !columns.iter().any(|column| dimension["name"] == *column));
+        }
+        let transform = normal::value(state.field("transformSpec").json);
+        let transform = vec![transform["filter"].clone(), transform["virtualColumns"].clone()];
+        let granularities = state.field("granularitySpec");
+        Ok(State {
+            partitions,
+            segment_granularity: granularities.field("segmentGranularity").optional()?,
+            query_granularity: granularities.field("queryGranularity").optional()?,
+            rollup: granularities.field("rollup").optional()?,
+            index_spec: normal::index_spec(state.field("indexSpec").json),
+            dimensions,
+            metrics: list(state.field("metricsSpec"), normal::value)?.filter(|metrics| !metrics.is_empty()),
+            transform: Some(transform).filter(|parts| !parts.iter().all(Value::is_null)),
+            projections: list(state.field("projections"), normal::projection)?,
+        })
+    }
+
+    /// Returns the first comparison that a `recorded` state fails. What this target leaves unset passes,
+    /// except for the index spec, where that means Druid's defaults.
+    fn first_failure(&self, recorded: &State) -> Option<Failure> {
+        let lists = |check, field, wanted: &Option<Vec<Value>>, found: &Option<Vec<Value>>| {
+            let agree = normal::all_agree(wanted.as_ref()?, found.as_deref().unwrap_or_default());
+            (!agree).then(|| mismatch(check, field, wanted, found))
+        };
+        let index_spec = || {
+            let (wanted, found) = (&self.index_spec, &recorded.index_spec);
+            let agree = wanted.keys().eq(found.keys())
+                && wanted.values().zip(found.values()).all(|(a, b)| normal::agree(a, b));
+            (!agree).then(|| mismatch(Check::IndexSpec, "indexSpec", wanted, found))
+        };
+        // With none recorded, the segment's own interval decides: see `Verdict::must_be_one_bucket`.
+        let segment_granularity = || {
+            let found = Some(recorded.segment_granularity.clone()?);
+            compare(Check::SegmentGranularity, "segmentGranularity", &self.segment_granularity, &found)
+        };
+        compare(Check::Partitions, "partitionsSpec", &self.partitions, &recorded.partitions)
+            .or_else(index_spec)
+            .or_else(segment_granularity)
+            .or_else(|| {
+                compare(
+                    Check::QueryGranularity,
+                    "queryGranularity",
+                    &self.query_granularity,
+                    &recorded.query_granularity,
+                )
+            })
+            .or_else(|| compare(Check::Rollup, "rollup", &self.rollup, &recorded.rollup))
+            .or_else(|| lists(Check::Dimensions, "dimensionsSpec", &self.dimensions, &recorded.dimensions))
+            .or_else(|| lists(Check::Metrics, "metricsSpec", &self.metrics, &recorded.metrics))
+            .or_else(|| lists(Check::Transform, "transformSpec", &self.transform, &recorded.transform))
+            .or_else(|| lists(Check::Projections, "projections", &self.projections, &recorded.projections))
+    }
+}
+
+fn compare<T: PartialEq + Serialize>(
+    check: Check,
+    field: &'static str,
+    wanted: &Option<T>,
+    found: &Option<T>,
+) -> Option<Failure> {
+    (wanted.is_some() && wanted != found).then(|| mismatch(check, field, wanted, found))
+}
+
+fn mismatch(check: Check, field: &'static str, wanted: &impl Serialize, found: &impl Serialize) -> Failure {
+    let text = |json: Value| json.as_str().map_or_else(|| json.to_string(), str::to_owned);
+    (check, Reason::Mismatch { field, required: text(json!(wanted)), current: text(json!(found)) })
+}
+
+/// Where a segment's state is recorded.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Record<'a> {
+    Fingerprint(&'a str),
+    Inline(&'a str),
+}
+
+/// How one recorded state compares with the target.
+struct Verdict {
+    failure: Option<Failure>,
+    /// The record does not prove the segment granularity: it has none, or it comes from a fingerprint, where
+    /// Druid writes `DAY` if none was asked for.
+    must_be_one_bucket: bool,
+}
+
+/// Compares segments with one target, reading each distinct recorded state once.
+pub(crate) struct Judge<'t, 'a> {
+    target: &'t State,
+    indexing_states: &'a BTreeMap<String, Vec<u8>>,
+    verdicts: HashMap<Record<'a>, Verdict>,
+}
+
+impl<'t, 'a> Judge<'t, 'a> {
+    pub fn new(target: &'t State, indexing_states: &'a BTreeMap<String, Vec<u8>>) -> Judge<'t, 'a> {
+        Judge { target, indexing_states, verdicts: HashMap::new() }
+    }
+
+    /// Returns why the segments need compaction, or nothing if every one is in the target state.
+    pub fn reason_to_compact(&mut self, segments: &[&'a Segment]) -> Option<Reason> {
+        let mut records = Vec::new();
+        for segment in segments {
+            let record = match (segment.indexing_state_fingerprint(), segment.last_compaction_state()) {
+                (Some(fingerprint), _) => Record::Fingerprint(fingerprint),
+                (None, Some(state)) => Record::Inline(state),
+                (None, None) => return Some(Reason::NeverCompacted),
+            };
+            // The partitions of a chunk nearly always share their record.
+            if records.last() != Some(&(record, segment.interval())) {
+                records.push((record, segment.interval()));
+            }
+        }
+
+        let mut failures = Vec::new();
+        for (record, interval) in records {
+            let verdict = self
+                .verdicts
+                .entry(record)
+                .or_insert_with(|| judge(self.target, record, self.indexing_states));
+            failures.extend(verdict.failure.clone());
+            if let Some(granularity) = &self.target.segment_granularity
+                && verdict.must_be_one_bucket
+                && !granularity.is_aligned(interval)
+            {
+                failures.push(mismatch(
+                    Check::SegmentGranularity,
+                    "segmentGranularity",
+                    granularity,
+                    &interval,
+                ));
+            }
+        }
+        failures.into_iter().min_by_key(|&(check, _)| check).map(|(_, reason)| reason)
+    }
+}
+
+fn judge(target: &State, record: Record, indexing_states: &BTreeMap<String, Vec<u8>>) -> Verdict {
+    let payload = match record {
+        Record::Fingerprint(fingerprint) => indexing_states.get(fingerprint).map(Vec::as_slice),
+        Record::Inline(state) => Some(state.as_bytes()),
+    };
+    let json = payload.and_then(|payload| serde_json::from_slice(payload).ok()).filter(Value::is_object);
+    match json.and_then(|json| State::read(&Node::root(&json)).ok()) {
+        Some(recorded) => Verdict {
+            failure: target.first_failure(&recorded),
+            must_be_one_bucket: recorded.segment_granularity.is_none()
+                || matches!(record, Record::Fingerprint(_)),
+        },
+        None => Verdict { failure: Some((Check::Known, Reason::UnknownState)), must_be_one_bucket: false },
+    }
+}
