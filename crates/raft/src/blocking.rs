@@ -17,3 +17,9 @@ pub fn run<T>(work: impl FnOnce() -> T) -> T {
 pub fn run_if<T>(slow: bool, work: impl FnOnce() -> T) -> T {
     if slow { run(work) } else { work() }
 }
+
+/// Runs a future that computes for long between its waits, each stretch as [`run`] would.
+pub async fn run_async<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|context| run(|| work.as_mut().poll(context))).await
+}

@@ -34,6 +34,9 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// Even a node that has long been cut off waits this long, in case it has only just woken.
 const PATIENCE_MIN: Duration = Duration::from_millis(300);
 
+/// How long a leader that is stopping waits for its successor.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Commands that are proposed and not yet applied may weigh this much. Further ones wait.
 const PROPOSED_BYTES_MAX: usize = 4 * COMMAND_BYTES_MAX;
 
@@ -215,6 +218,10 @@ impl Replica {
     /// Waits until this node has been out of touch with the majority for [`PATIENCE`].
     pub async fn cut_off(&self) {
         tokio::time::sleep(PATIENCE_MIN).await;
+        self.silent_too_long().await;
+    }
+
+    async fn silent_too_long(&self) {
         while let Some(left) = PATIENCE.checked_sub(self.silence()) {
             tokio::time::sleep(left.max(RETRY_PAUSE)).await;
         }
@@ -227,8 +234,15 @@ impl Replica {
             self.reads.send(read).await.ok()?;
             index.await.ok()
         };
-        let index =
-            tokio::time::timeout(PATIENCE, asking).await.ok().flatten().ok_or(Unavailable::NoMajority)?;
+        let giving_up = async {
+            tokio::time::sleep(PATIENCE_MIN).await;
+            _ = tokio::time::timeout(PATIENCE - PATIENCE_MIN, self.silent_too_long()).await;
+        };
+        let index = tokio::select! {
+            biased;
+            Some(index) = asking => index,
+            () = giving_up => return Err(Unavailable::NoMajority),
+        };
         self.wait_applied(index).await
     }
 
@@ -313,7 +327,7 @@ impl Replica {
         tracing::info!(successor, "handing over leadership");
         if self.raft.trigger().transfer_leader(successor).await.is_ok() {
             let succeeded = self.vote_where(|current| current.filter(|&current| current != leadership));
-            _ = tokio::time::timeout(PATIENCE, succeeded).await;
+            _ = tokio::time::timeout(HAND_OVER_TIMEOUT, succeeded).await;
         }
     }
 

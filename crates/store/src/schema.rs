@@ -4,6 +4,7 @@
 //! reads every older row. A row that ends early has the defaults of the columns added since.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,18 @@ impl fmt::Display for Type {
             Type::Char(length) => write!(f, "char({length})"),
             Type::Bytes => f.write_str("bytea"),
         }
+    }
+}
+
+impl FromStr for Type {
+    type Err = Error;
+
+    /// Reads a type as it is displayed.
+    fn from_str(text: &str) -> Result<Type> {
+        let length = text.split(['(', ')']).nth(1).and_then(|length| length.parse().ok()).unwrap_or(0);
+        let unsized_types = [Type::Boolean, Type::Integer, Type::BigInt, Type::Text, Type::Bytes];
+        let mut types = unsized_types.into_iter().chain([Type::Varchar(length), Type::Char(length)]);
+        types.find(|it| it.to_string() == text).ok_or_else(|| Error::Invalid(format!("there is no type {text:?}")))
     }
 }
 

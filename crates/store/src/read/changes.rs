@@ -15,7 +15,7 @@ use crate::error::damaged;
 use crate::layers::{Layer, Layers, Pages};
 use crate::record::Cells;
 use crate::state::{self, Change, CommitRecord, PieceRecord};
-use crate::{Actor, Direction, Error, Reader, Result, Row, Space, Table, key};
+use crate::{Actor, Direction, Error, Reader, Result, Row, Space, Table, key, system};
 
 /// The next thing to read in the change table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,14 @@ pub struct RowChange {
     pub before: Option<Row>,
     /// The row after, unless it was deleted.
     pub after: Option<Row>,
+}
+
+impl RowChange {
+    /// Returns the table that this change drops or truncates, if it is such a change to a definition.
+    pub fn dropped_table(&self) -> Result<Option<Table>> {
+        let Some(after) = self.after.as_ref().filter(|_| self.table.id == system::TABLES.id) else { return Ok(None) };
+        Ok(Some(system::definition(&after.cells.encode())?).filter(|table| table.dropped))
+    }
 }
 
 /// One step through the change table.

@@ -129,6 +129,11 @@ impl Reader {
         Ok(self.view.summary(table.id)?.changed_at)
     }
 
+    /// Returns the last revision that changed a definition, a setting or a user.
+    pub fn catalog_changed_at(&self) -> u64 {
+        self.view.state.catalog_changed_at
+    }
+
     /// Returns a hash of every committed row. Replicas at one revision have the same.
     pub fn state_hash(&self) -> Result<u128> {
         let mut tables = self.catalog().tables.keys();

@@ -1,0 +1,73 @@
+//! Dolmen, started by `dolmen dev` and called through its own client, with a token and request ids.
+
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use dolmen_client::proto::{ConfigWrite, GetClusterStatusRequest, GetConfigRequest, SetConfigRequest};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::load::{Client, Cluster, Role};
+
+/// A process that is stopped and waited for when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            _ = self.0.wait();
+        }
+    }
+}
+
+pub struct Dolmen {
+    token: String,
+    endpoints: Vec<String>,
+    _process: Running,
+}
+
+impl Dolmen {
+    pub async fn start(program: &Path, directory: &Path, base_port: u16) -> anyhow::Result<Dolmen> {
+        let directory = directory.join("dolmen");
+        let mut command = Command::new(program);
+        command.args(["dev", "--base-port", &base_port.to_string(), "--dir"]).arg(&directory).stdout(Stdio::null());
+        let mut process = Running(command.spawn().context("cannot run dolmen")?);
+        let cluster: serde_json::Value = loop {
+            if let Ok(text) = std::fs::read(directory.join("cluster.json")) {
+                break serde_json::from_slice(&text)?;
+            }
+            ensure!(process.0.try_wait()?.is_none(), "dolmen did not start");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        };
+        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+        let endpoints = cluster["nodes"].as_array().into_iter().flatten().map(|node| text(&node["grpc"])).collect();
+        Ok(Dolmen { token: text(&cluster["token"]), endpoints, _process: process })
+    }
+}
+
+impl Cluster for Dolmen {
+    type Client = dolmen_client::Client;
+
+    async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Self::Client>> {
+        let status = Self::Client::new(&self.endpoints, &self.token)?.read(GetClusterStatusRequest::default()).await?;
+        let node = (1..).zip(&self.endpoints).find(|(id, _)| (status.leader == Some(*id)) == (role == Role::Leader));
+        let (_, endpoint) = node.context("Dolmen has no leader")?;
+        (0..clients).map(|_| Ok(Self::Client::new([endpoint], &self.token)?)).collect()
+    }
+}
+
+impl Client for dolmen_client::Client {
+    async fn put(&self, name: String, payload: Bytes) -> anyhow::Result<()> {
+        // One row, as a put is in etcd. The change table still records it.
+        let writes = vec![ConfigWrite { name, payload, expected: None }];
+        self.write(SetConfigRequest { writes, skip_audit: true, ..Default::default() }).await?;
+        Ok(())
+    }
+
+    async fn get(&self, name: String) -> anyhow::Result<Bytes> {
+        Ok(self.read(GetConfigRequest { name, ..Default::default() }).await?.payload)
+    }
+}

@@ -1,0 +1,92 @@
+//! The load, which is the same for both systems: each client makes one call at a time, on a random key.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use bytes::Bytes;
+use futures::future::try_join_all;
+
+const KEYS: usize = 10_000;
+
+/// Calls in this first part of a measurement are not counted.
+const WARM_UP: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Write,
+    Read,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Leader,
+    Follower,
+}
+
+pub trait Cluster {
+    type Client: Client;
+
+    /// Returns clients of a node that has a role now, each with a connection of its own.
+    async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Self::Client>>;
+}
+
+pub trait Client {
+    async fn put(&self, key: String, value: Bytes) -> anyhow::Result<()>;
+    async fn get(&self, key: String) -> anyhow::Result<Bytes>;
+}
+
+pub struct Sample {
+    pub per_second: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+}
+
+fn key(number: usize) -> String {
+    format!("bench.{number:06}")
+}
+
+/// Returns bytes that do not compress.
+fn value(bytes: usize) -> Bytes {
+    let mut value = vec![0; bytes];
+    rand::fill(&mut value[..]);
+    value.into()
+}
+
+/// Writes every key once.
+pub async fn fill(cluster: &impl Cluster, value_bytes: usize) -> anyhow::Result<()> {
+    let clients = cluster.connect(Role::Leader, 16).await?;
+    let shares = clients.iter().enumerate().map(async |(first, client)| {
+        for number in (first..KEYS).step_by(clients.len()) {
+            client.put(key(number), value(value_bytes)).await?;
+        }
+        anyhow::Ok(())
+    });
+    try_join_all(shares).await.map(drop)
+}
+
+pub async fn measure(clients: Vec<impl Client>, work: Work, value_bytes: usize, duration: Duration) -> anyhow::Result<Sample> {
+    let start = Instant::now() + WARM_UP;
+    let runs = clients.iter().map(async |client| {
+        let mut latencies = Vec::new();
+        loop {
+            let key = key(rand::random_range(0..KEYS));
+            let sent = Instant::now();
+            match work {
+                Work::Write => client.put(key, value(value_bytes)).await?,
+                Work::Read => ensure!(client.get(key).await?.len() == value_bytes, "a value came back with another size"),
+            }
+            let answered = Instant::now();
+            if answered > start + duration {
+                return Ok(latencies);
+            }
+            if answered > start {
+                latencies.push(answered - sent);
+            }
+        }
+    });
+    let mut latencies = try_join_all(runs).await?.concat();
+    ensure!(!latencies.is_empty(), "no call was answered");
+    latencies.sort();
+    let percentile = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1000.0;
+    Ok(Sample { per_second: latencies.len() as f64 / duration.as_secs_f64(), p50_ms: percentile(50), p99_ms: percentile(99) })
+}

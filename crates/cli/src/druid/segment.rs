@@ -1,0 +1,238 @@
+//! `dolmen segment`.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{ArgGroup, Args, Subcommand};
+use dolmen_proto::*;
+
+use super::offsets::Swap;
+use super::{Datasource, Limit};
+use crate::output::{Format, count};
+use crate::session::Reason;
+use crate::{Session, Verb, files};
+
+#[derive(Subcommand)]
+pub enum Segment {
+    /// List segments: the used ones of all datasources, unless narrowed.
+    List(List),
+    /// Show one segment.
+    Get {
+        /// Its id.
+        id: String,
+    },
+    /// List the datasources that have segments.
+    Datasources,
+    /// Publish segments whose ids are new, and move offsets on in the same transaction.
+    Publish {
+        #[command(flatten)]
+        segments: Segments,
+        #[command(flatten)]
+        offsets: Swap,
+    },
+    /// Publish allocated segments, beside any replace that is running.
+    Append {
+        #[command(flatten)]
+        segments: Segments,
+        #[command(flatten)]
+        offsets: Swap,
+        /// The allocator id that they were allocated with.
+        #[arg(long, value_name = "ID")]
+        allocator: Option<String>,
+        /// A replace lock that is in force.
+        #[arg(long, value_name = "TASK,INTERVAL,VERSION", value_parser = replace_lock)]
+        replace_lock: Vec<ReplaceLock>,
+    },
+    /// Publish a new version, and carry over to it what was appended meanwhile.
+    Replace {
+        #[command(flatten)]
+        segments: Segments,
+        /// The task that holds the replace locks.
+        #[arg(long, value_name = "ID")]
+        task: String,
+    },
+    /// Mark segments as used. Those that would be overshadowed are left alone, unless one id is given.
+    MarkUsed(Selection),
+    /// Mark segments as unused. Druid then stops serving them.
+    MarkUnused(Selection),
+    /// Delete the rows of unused segments. Their files stay in deep storage.
+    Delete(Selection),
+    /// List the schemas that were published with segments.
+    Schemas(Datasource),
+    /// List compaction states.
+    States(Datasource),
+    /// Store a compaction state.
+    PutState {
+        /// The datasource.
+        datasource: String,
+        /// What segments will name the state by.
+        fingerprint: String,
+        /// Druid's CompactionState JSON.
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("state")))]
+pub struct List {
+    #[command(flatten)]
+    datasource: Datasource,
+    /// Only those that overlap this interval, as START/END.
+    #[arg(short, long)]
+    interval: Option<String>,
+    /// Only those that lie wholly inside the interval.
+    #[arg(long, requires = "interval")]
+    contained: bool,
+    /// List unused segments instead.
+    #[arg(long, group = "state")]
+    unused: bool,
+    /// List only the used segments that answer queries.
+    #[arg(long, group = "state")]
+    visible: bool,
+    /// List used and unused segments.
+    #[arg(long, group = "state")]
+    all: bool,
+    /// Only those with this version.
+    #[arg(long = "version", value_name = "VERSION")]
+    versions: Vec<String>,
+    /// Only those last marked at or before this time.
+    #[arg(long, value_name = "TIME")]
+    updated_before: Option<String>,
+    /// Only those that a replace carried over from this segment.
+    #[arg(long, value_name = "ID")]
+    upgraded_from: Option<String>,
+    /// Leave payloads out of the JSON, which is much faster.
+    #[arg(long)]
+    no_payloads: bool,
+    #[command(flatten)]
+    limit: Limit,
+}
+
+#[derive(Args)]
+pub struct Segments {
+    /// Druid's DataSegment JSON: one, an array, one to a line, or the output of `segment list -o json`.
+    file: PathBuf,
+    /// The SchemaPayload JSON of all these segments, for a Druid with centralized schemas.
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+}
+
+impl Segments {
+    fn read(self) -> anyhow::Result<Vec<NewSegment>> {
+        let schema = files::optional_json(self.schema)?;
+        let segments = files::segments(&self.file)?.into_iter();
+        Ok(segments.map(|(id, payload)| NewSegment { id, payload, schema: schema.clone(), num_rows: None }).collect())
+    }
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true)))]
+pub struct Selection {
+    /// The segments' ids.
+    #[arg(group = "which")]
+    ids: Vec<String>,
+    /// The datasource.
+    #[arg(short, long)]
+    datasource: Option<String>,
+    /// The datasource's segments that lie wholly inside this interval, as START/END.
+    #[arg(short, long, group = "which", requires = "datasource")]
+    interval: Option<String>,
+    /// All of the datasource's segments.
+    #[arg(long, group = "which", requires = "datasource")]
+    all: bool,
+    /// Only those with this version.
+    #[arg(long = "version", value_name = "VERSION")]
+    versions: Vec<String>,
+    #[command(flatten)]
+    reason: Reason,
+}
+
+impl Selection {
+    fn split(self) -> (Option<SegmentSelection>, Option<AuditInfo>) {
+        let Selection { ids, datasource, interval, all, versions, reason } = self;
+        let (datasource, interval) = (datasource.unwrap_or_default(), interval.unwrap_or_default());
+        (Some(SegmentSelection { datasource, ids, interval, all, versions }), reason.info())
+    }
+}
+
+fn replace_lock(text: &str) -> anyhow::Result<ReplaceLock> {
+    let parts = text.rsplit_once(',').and_then(|(rest, version)| Some((rest.rsplit_once(',')?, version)));
+    let ((task_id, interval), version) = parts.context("expected TASK,INTERVAL,VERSION")?;
+    Ok(ReplaceLock { task_id: task_id.into(), interval: interval.into(), version: version.into() })
+}
+
+fn published(inserted: &[String]) -> String {
+    format!("Published {}.", count(inserted.len(), "new segment"))
+}
+
+impl List {
+    fn into_request(self, format: Format) -> ListSegmentsRequest {
+        let state = match (self.unused, self.visible, self.all) {
+            (true, ..) => SegmentState::Unused,
+            (_, true, _) => SegmentState::Visible,
+            (.., true) => SegmentState::Any,
+            _ => SegmentState::Used,
+        };
+        ListSegmentsRequest {
+            datasource: self.datasource.name(),
+            state: state.into(),
+            interval: self.interval.unwrap_or_default(),
+            contained: self.contained,
+            versions: self.versions,
+            updated_before: self.updated_before.unwrap_or_default(),
+            upgraded_from_segment_id: self.upgraded_from.unwrap_or_default(),
+            omit_payloads: self.no_payloads || format == Format::Table,
+            limit: self.limit.count(),
+            ..Default::default()
+        }
+    }
+}
+
+impl Verb for Segment {
+    async fn run(self, session: &Session) -> anyhow::Result<()> {
+        let request_id = None;
+        match self {
+            Segment::List(list) => session.list(list.into_request(session.output), &["id", "used", "created_date"]).await,
+            Segment::Get { id } => session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment),
+            Segment::Datasources => session.list(ListDatasourcesRequest::default(), &[]).await,
+            Segment::Publish { segments, offsets } => {
+                let request = PublishSegmentsRequest { segments: segments.read()?, offsets: offsets.read()?, request_id };
+                session.write(request, |it| published(&it.inserted)).await
+            }
+            Segment::Append { segments, offsets, allocator, replace_lock: replace_locks } => {
+                let (segments, offsets, allocator_id) = (segments.read()?, offsets.read()?, allocator.unwrap_or_default());
+                let request = AppendSegmentsRequest { segments, offsets, allocator_id, replace_locks, request_id };
+                session.write(request, |it| published(&it.inserted)).await
+            }
+            Segment::Replace { segments, task } => {
+                let request = ReplaceSegmentsRequest { segments: segments.read()?, task_id: task, request_id };
+                session.write(request, |it| published(&it.inserted)).await
+            }
+            Segment::MarkUsed(selection) => {
+                let (selection, audit) = selection.split();
+                let request = MarkSegmentsUsedRequest { selection, audit, request_id };
+                session.write(request, |it| format!("Marked {} as used.", count(it.count, "segment"))).await
+            }
+            Segment::MarkUnused(selection) => {
+                let (selection, audit) = selection.split();
+                let request = MarkSegmentsUnusedRequest { selection, audit, request_id };
+                session.write(request, |it| format!("Marked {} as unused.", count(it.count, "segment"))).await
+            }
+            Segment::Delete(selection) => {
+                let (selection, audit) = selection.split();
+                let request = DeleteSegmentsRequest { selection, audit, request_id };
+                session.write(request, |it| format!("Deleted {}.", count(it.count, "unused segment"))).await
+            }
+            Segment::Schemas(datasource) => {
+                session.list(ListSegmentSchemasRequest { datasource: datasource.name(), ..Default::default() }, &[]).await
+            }
+            Segment::States(datasource) => {
+                session.list(ListIndexingStatesRequest { datasource: datasource.name(), ..Default::default() }, &[]).await
+            }
+            Segment::PutState { datasource, fingerprint, file } => {
+                let request = PutIndexingStateRequest { fingerprint, datasource, payload: files::json(&file)?, request_id };
+                session.write(request, |_| "The state is stored.".into()).await
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The `dolmen` binary: a node, a local cluster, and the commands that call one.
+//!
+//! Commands translate their arguments to a request, call the client, and print the answer.
+
+mod cluster;
+mod compaction;
+mod dev;
+mod druid;
+mod files;
+mod import;
+mod output;
+mod serve;
+mod session;
+mod table;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::session::{Connection, Session};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The exit code of a write that may have happened. Clap uses 2 for a command line that it cannot parse.
+const OUTCOME_UNKNOWN: u8 = 3;
+
+/// A replicated metadata store for Apache Druid.
+#[derive(Parser)]
+#[command(name = "dolmen", version)]
+#[command(after_help = "Exit codes: 0 it happened; 1 it did not; 2 the command line is wrong; 3 it may have happened.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, for trying things out.
+    Dev(dev::Dev),
+    /// Run one node.
+    Serve(Box<serve::Serve>),
+    /// Make a cluster, or look at one.
+    Cluster(Connection<cluster::Cluster>),
+    /// Load a pg_dump file or an export-metadata folder.
+    Import(import::Import),
+    /// Publish, list, mark and delete segments.
+    Segment(Connection<druid::segment::Segment>),
+    /// Allocate segment ids, and manage those that are not published yet.
+    Pending(Connection<druid::pending::Pending>),
+    /// How far each stream has been ingested.
+    Offsets(Connection<druid::offsets::Offsets>),
+    /// Retention rules.
+    #[command(alias = "rules")]
+    Rule(Connection<druid::rule::Rule>),
+    /// Druid's dynamic configuration.
+    Config(Connection<druid::config::Config>),
+    /// Druid's tasks.
+    Task(Connection<druid::task::Task>),
+    /// The locks that tasks hold.
+    Lock(Connection<druid::task::Lock>),
+    /// Druid's own supervisors.
+    Supervisor(Connection<druid::supervisor::Supervisor>),
+    /// The audit trail.
+    Audit(Connection<druid::audit::Audit>),
+    /// Table definitions of Druid's catalog extension.
+    Catalog(Connection<druid::catalog::Catalog>),
+    /// Plan cascading compaction.
+    Compaction(Connection<compaction::Compaction>),
+    /// Any table's rows, and changes as they are committed.
+    Table(Connection<table::Table>),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Command::Dev(dev) => dev.run().await,
+            Command::Serve(serve) => serve.run().await,
+            Command::Import(import) => import.run().await,
+            Command::Cluster(it) => it.run().await,
+            Command::Segment(it) => it.run().await,
+            Command::Pending(it) => it.run().await,
+            Command::Offsets(it) => it.run().await,
+            Command::Rule(it) => it.run().await,
+            Command::Config(it) => it.run().await,
+            Command::Task(it) => it.run().await,
+            Command::Lock(it) => it.run().await,
+            Command::Supervisor(it) => it.run().await,
+            Command::Audit(it) => it.run().await,
+            Command::Catalog(it) => it.run().await,
+            Command::Compaction(it) => it.run().await,
+            Command::Table(it) => it.run().await,
+        }
+    }
+}
+
+/// The verbs of one noun.
+trait Verb: Subcommand {
+    async fn run(self, session: &Session) -> anyhow::Result<()>;
+}
+
+fn run() -> anyhow::Result<()> {
+    let mut command = Arguments::parse().command;
+    if let Command::Serve(serve) = &command
+        && let Some(path) = &serve.config
+    {
+        let matches = serve::with_defaults_from(path, Arguments::command())?.get_matches();
+        command = Arguments::from_arg_matches(&matches)?.command;
+    }
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command.run());
+    // Dropping the runtime would wait for threads that read a file or a pipe.
+    runtime.shutdown_background();
+    result
+}
+
+fn main() -> ExitCode {
+    let (code, error) = match run() {
+        Ok(()) => (0, None),
+        // Whoever reads the output, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => (0, None),
+        Err(error) => match error.downcast_ref() {
+            Some(dolmen_client::Error::MayHaveHappened { .. }) => (OUTCOME_UNKNOWN, Some(error)),
+            _ => (1, Some(error)),
+        },
+    };
+    if let Some(error) = error {
+        eprintln!("error: {}", output::printable(&format!("{error:#}")));
+    }
+    ExitCode::from(code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_well_defined() {
+        Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,175 @@
+//! `dolmen serve`.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::{ArgAction, Args};
+use dolmen_raft::{NodeId, Settings, Tls};
+use dolmen_server::Config;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::files;
+
+const LOG_FILTER: &str = "info,openraft=off";
+
+#[derive(Args)]
+pub struct Serve {
+    /// A TOML file with any of these options, as `data-dir = "/var/lib/dolmen"`. Flags and variables override it.
+    #[arg(long, env = "DOLMEN_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where to keep the data. Required.
+    #[arg(long, env = "DOLMEN_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where to serve gRPC.
+    #[arg(long, env = "DOLMEN_LISTEN", default_value = "127.0.0.1:7460", value_name = "IP:PORT")]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics.
+    #[arg(long, env = "DOLMEN_HTTP_LISTEN", default_value = "127.0.0.1:7480", value_name = "IP:PORT")]
+    http_listen: SocketAddr,
+    /// Where to serve the other nodes.
+    #[arg(long, env = "DOLMEN_PEER_LISTEN", default_value = "127.0.0.1:7500", value_name = "IP:PORT")]
+    peer_listen: SocketAddr,
+    /// Where the other nodes reach this one [default: --peer-listen].
+    #[arg(long, env = "DOLMEN_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Where a node is now, if it has moved since the cluster was made. Give it to every node.
+    #[arg(long, env = "DOLMEN_PEER_ADDRESS", value_name = "ID=HOST:PORT", value_delimiter = ',', value_parser = peer_address)]
+    peer_address: Vec<(NodeId, String)>,
+    #[command(flatten)]
+    secret: Secret,
+    /// Refuse to start on the data of any other cluster.
+    #[arg(long, env = "DOLMEN_CLUSTER_ID", value_name = "ID")]
+    cluster_id: Option<String>,
+    /// This node's PEM certificate, for all three ports.
+    #[arg(long, env = "DOLMEN_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key.
+    #[arg(long, env = "DOLMEN_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The PEM certificate of the authority that signed the other nodes' certificates.
+    #[arg(long, env = "DOLMEN_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Listen beyond loopback without TLS. Tokens and data then cross the network in the clear.
+    #[arg(long, env = "DOLMEN_ALLOW_PLAINTEXT", action = ArgAction::SetTrue, value_parser = clap::builder::BoolishValueParser::new())]
+    allow_plaintext: bool,
+    /// How long the change feed reaches back.
+    #[arg(long, env = "DOLMEN_HISTORY", default_value = "7d", value_parser = humantime::parse_duration)]
+    history: Duration,
+    /// The time between heartbeats, from 10ms to 200ms. An election starts after 9 to 12 are missed.
+    #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = humantime::parse_duration)]
+    heartbeat: Duration,
+    /// Take a snapshot, and purge the log up to the one before, after this many entries or 256 MiB.
+    #[arg(long, env = "DOLMEN_SNAPSHOT_ENTRIES", default_value_t = Settings::default().snapshot_entries, value_name = "N")]
+    snapshot_entries: u64,
+    /// Exit when standard input closes, so that the node does not outlive the program that started it.
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+}
+
+/// The secret that nodes share.
+#[derive(Args)]
+pub struct Secret {
+    /// A file with the secret that all nodes share, of at least 16 characters.
+    #[arg(long, env = "DOLMEN_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+    /// The secret itself. Other users of this machine can see arguments, so prefer the variable or the file.
+    #[arg(long, env = "DOLMEN_CLUSTER_SECRET", hide_env_values = true, hide_default_value = true, value_name = "SECRET")]
+    cluster_secret: Option<String>,
+}
+
+impl Secret {
+    pub fn read(self) -> anyhow::Result<String> {
+        match (self.cluster_secret, self.cluster_secret_file) {
+            (Some(secret), _) => Ok(secret),
+            (None, Some(path)) => files::text(&path),
+            (None, None) => bail!("the cluster secret is required; pass --cluster-secret-file or set DOLMEN_CLUSTER_SECRET"),
+        }
+    }
+}
+
+fn peer_address(text: &str) -> Result<(NodeId, String), &'static str> {
+    let parsed = text.split_once('=').and_then(|(id, address)| Some((id.trim().parse().ok()?, address.trim().into())));
+    parsed.ok_or("expected ID=HOST:PORT")
+}
+
+/// Makes a TOML file's values the defaults of `serve`, so that they are checked like any flag.
+pub fn with_defaults_from(path: &Path, command: clap::Command) -> anyhow::Result<clap::Command> {
+    let text = files::text(path)?;
+    // The error's own text quotes the line, which may hold the secret.
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        anyhow::anyhow!("{}:{line}: {}", path.display(), error.message())
+    })?;
+    let mut serve = command.find_subcommand("serve").expect("there is such a command").clone();
+    for (key, value) in table {
+        let id = key.replace('-', "_");
+        let is_known = id != "config" && serve.get_arguments().any(|argument| argument.get_id() == &id);
+        ensure!(is_known, "{}: there is no option {key}; `dolmen serve --help` lists them", path.display());
+        let values = value.as_array().cloned().unwrap_or_else(|| vec![value]);
+        let texts = values.iter().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        serve = serve.mut_arg(id, |argument| argument.default_values(texts));
+    }
+    Ok(command.mut_subcommand("serve", |_| serve))
+}
+
+/// Returns a future that ends at SIGTERM or SIGINT. They are caught from this call on.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let filter = EnvFilter::try_from_env("DOLMEN_LOG").unwrap_or_else(|_| EnvFilter::new(LOG_FILTER));
+        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        logger.with_ansi(std::io::stderr().is_terminal()).init();
+        if self.exit_with_stdin {
+            std::thread::spawn(|| {
+                _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+                // As abrupt as the parent's own end, and as safe: all that was acknowledged is on disk.
+                _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+            });
+        }
+        let stop = stop_signal()?;
+        dolmen_server::serve(self.into_config()?, stop).await
+    }
+
+    fn into_config(self) -> anyhow::Result<Config> {
+        ensure!((10..=200).contains(&self.heartbeat.as_millis()), "--heartbeat must be from 10ms to 200ms");
+        let pem = |path: &Path| files::read(path).map(Vec::from);
+        let tls = match (&self.tls_cert, &self.tls_key, &self.tls_ca) {
+            (Some(certificate), Some(key), Some(authority)) => {
+                Some(Tls { certificate: pem(certificate)?, key: pem(key)?, authority: pem(authority)? })
+            }
+            (None, None, None) => None,
+            _ => bail!("TLS needs all of --tls-cert, --tls-key and --tls-ca"),
+        };
+        Ok(Config {
+            data_dir: self.data_dir.context("a data directory is required; pass --data-dir or set DOLMEN_DATA_DIR")?,
+            listen: self.listen,
+            http_listen: self.http_listen,
+            peer_listen: self.peer_listen,
+            advertise: self.advertise.unwrap_or_else(|| self.peer_listen.to_string()),
+            cluster_secret: self.secret.read()?,
+            cluster_id: self.cluster_id,
+            tls,
+            allow_plaintext: self.allow_plaintext,
+            raft: Settings {
+                heartbeat: self.heartbeat,
+                snapshot_entries: self.snapshot_entries,
+                addresses: self.peer_address.into_iter().collect(),
+                ..Settings::default()
+            },
+            history: self.history,
+        })
+    }
+}

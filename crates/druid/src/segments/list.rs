@@ -1,0 +1,105 @@
+//! Reads segments.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dolmen_model::layout::SEGMENTS;
+use dolmen_model::{Instant, Interval, Timeline};
+use dolmen_proto::{
+    Datasource, GetSegmentRequest, GetSegmentResponse, ListDatasourcesRequest, ListSegmentsRequest, Segment, SegmentState,
+};
+use dolmen_store::{Direction, Query, Reader, Row, Table};
+
+use super::{interval_of, of_datasource, overlap, parse_all};
+use crate::{Error, Listing, Result, input, tables};
+
+fn segment(row: &Row, omit_payload: bool) -> Result<Segment> {
+    let optional = |column| row.optional_text(column).map(str::to_owned);
+    Ok(Segment {
+        id: row.text("id")?.into(),
+        datasource: row.text("datasource")?.into(),
+        interval: [row.text("start")?, "/", row.text("end")?].concat(),
+        version: row.text("version")?.into(),
+        used: row.boolean("used")?,
+        created_date: row.text("created_date")?.into(),
+        used_status_last_updated: optional("used_status_last_updated"),
+        payload: if omit_payload { Bytes::new() } else { row.bytes("payload")? },
+        upgraded_from_segment_id: optional("upgraded_from_segment_id"),
+        indexing_state_fingerprint: optional("indexing_state_fingerprint"),
+        schema_fingerprint: optional("schema_fingerprint"),
+        num_rows: row.optional_integer("num_rows"),
+    })
+}
+
+/// Returns one segment.
+pub fn get(reader: &Reader, request: &GetSegmentRequest) -> Result<GetSegmentResponse> {
+    let row = tables::get(reader, &SEGMENTS, &[request.id.as_str().into()])?;
+    let row = row.ok_or_else(|| Error::NotFound(format!("segment {}", request.id)))?;
+    Ok(GetSegmentResponse { segment: Some(segment(&row, false)?), ..Default::default() })
+}
+
+/// Lists segments.
+pub fn list(reader: &Reader, request: &ListSegmentsRequest) -> Result<Listing<Segment>> {
+    let state = SegmentState::try_from(request.state).map_err(|error| Error::Invalid(format!("state: {error}")))?;
+    let interval = input::parsed(&request.interval)?.unwrap_or(Interval::ETERNITY);
+    let updated_before: Option<Instant> = input::parsed(&request.updated_before)?;
+    let Some(table) = tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
+
+    let names: Vec<String> = match input::given(&request.datasource) {
+        Some(name) => vec![name.into()],
+        None => datasource_names(reader, &table).collect::<Result<_>>()?,
+    };
+    let (reader, request) = (reader.clone(), request.clone());
+    let limit = input::limit(request.limit);
+    let rows = names.into_iter().flat_map(move |name| {
+        in_state(&reader, &table, &name, state, interval).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+    });
+    let convert = move |row: Row| {
+        let updated = || row.optional_text("used_status_last_updated")?.parse::<Instant>().ok();
+        let is_wanted = (request.versions.is_empty() || request.versions.iter().any(|it| Some(&**it) == row.optional_text("version")))
+            && updated_before.is_none_or(|before| updated().is_some_and(|updated| updated <= before))
+            && input::given(&request.upgraded_from_segment_id).is_none_or(|id| row.optional_text("upgraded_from_segment_id") == Some(id))
+            && (!request.contained || interval.contains(interval_of(&row)?));
+        is_wanted.then(|| segment(&row, request.omit_payloads)).transpose()
+    };
+    Ok(Box::new(rows.filter_map(move |row| row.and_then(&convert).transpose()).take(limit)))
+}
+
+fn in_state(reader: &Reader, table: &Arc<Table>, name: &str, state: SegmentState, interval: Interval) -> Result<Listing<Row>> {
+    let overlapping = |used| overlap::list(reader, of_datasource(table, name, used), interval);
+    match state {
+        SegmentState::Used => overlapping(true),
+        SegmentState::Unused => overlapping(false),
+        SegmentState::Any => Ok(Box::new(overlapping(true)?.chain(overlapping(false)?))),
+        SegmentState::Visible => {
+            let rows = overlapping(true)?.collect::<Result<Vec<Row>>>()?;
+            let visible = Timeline::new(&parse_all(&rows)?).visible_in(interval);
+            Ok(Box::new(visible.into_iter().map(move |position| Ok(rows[position].clone()))))
+        }
+    }
+}
+
+/// Finds each name with one look-up, however many segments it has.
+fn datasource_names(reader: &Reader, table: &Arc<Table>) -> Listing<String> {
+    let (reader, all) = (reader.clone(), Query::new(table).ordered_by("datasource", Direction::Ascending));
+    let mut next = Some(all.clone());
+    let mut advance = move || {
+        let Some(query) = next.take() else { return Ok(None) };
+        let Some(row) = reader.scan(&query)?.next().transpose()? else { return Ok(None) };
+        let name = row.text("datasource")?.to_owned();
+        next = Some(all.clone().above("datasource", &name));
+        Ok(Some(name))
+    };
+    Box::new(std::iter::from_fn(move || advance().transpose()))
+}
+
+/// Lists the datasources that have segments.
+pub fn list_datasources(reader: &Reader, _: &ListDatasourcesRequest) -> Result<Listing<Datasource>> {
+    let Some(table) = tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
+    let reader = reader.clone();
+    Ok(Box::new(datasource_names(&reader, &table).map(move |name| {
+        let name = name?;
+        let has_used_segments = reader.scan(&of_datasource(&table, &name, true))?.next().transpose()?.is_some();
+        Ok(Datasource { name, has_used_segments })
+    })))
+}

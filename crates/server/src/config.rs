@@ -1,0 +1,65 @@
+//! What a node is started with.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use dolmen_raft::{Settings, Tls};
+
+const CREDENTIAL_LENGTH_MIN: usize = 16;
+
+/// A node's configuration.
+pub struct Config {
+    /// Where it keeps its data.
+    pub data_dir: PathBuf,
+    /// Where it serves gRPC.
+    pub listen: SocketAddr,
+    /// Where it serves health checks and metrics.
+    pub http_listen: SocketAddr,
+    /// Where it serves other nodes.
+    pub peer_listen: SocketAddr,
+    /// Where other nodes reach it, as `host:port`.
+    pub advertise: String,
+    /// What nodes prove themselves to each other with.
+    pub cluster_secret: String,
+    /// The cluster that the data directory must belong to, if it is not empty.
+    pub cluster_id: Option<String>,
+    /// TLS for all three ports.
+    pub tls: Option<Tls>,
+    /// Whether it may listen beyond loopback without TLS.
+    pub allow_plaintext: bool,
+    /// Raft's tuning.
+    pub raft: Settings,
+    /// How long the change table keeps a commit.
+    pub history: Duration,
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        check_credential("the cluster secret", &self.cluster_secret)?;
+        let exposed = [self.listen, self.http_listen, self.peer_listen].into_iter().find(|it| !it.ip().is_loopback());
+        if let Some(address) = exposed.filter(|_| self.tls.is_none() && !self.allow_plaintext) {
+            bail!(
+                "{address} is not a loopback address, and without TLS tokens and data would cross the network in the \
+                 clear; pass --tls-cert, --tls-key and --tls-ca, or --allow-plaintext if the network is trusted"
+            );
+        }
+        for address in self.raft.addresses.values().chain([&self.advertise]) {
+            let is_reachable = address.rsplit_once(':').is_some_and(|(host, port)| {
+                !["", "0.0.0.0", "[::]"].contains(&host) && !host.contains('/') && port.parse::<u16>().is_ok_and(|it| it > 0)
+            });
+            ensure!(is_reachable, "other nodes cannot reach {address:?}; give --advertise and --peer-address as HOST:PORT");
+        }
+        Ok(())
+    }
+}
+
+/// Checks that a secret or a token is long enough, and can travel in a header.
+pub fn check_credential(what: &str, credential: &str) -> anyhow::Result<()> {
+    ensure!(
+        credential.len() >= CREDENTIAL_LENGTH_MIN && credential.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{what} must have at least {CREDENTIAL_LENGTH_MIN} ASCII characters and no spaces; `openssl rand -hex 24` makes one"
+    );
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Feeds a stream of rows to an import.
+
+use std::time::Duration;
+
+use dolmen_druid::Error;
+use dolmen_druid::import::Import;
+use dolmen_proto::import_rows_request::Part;
+use dolmen_proto::{ImportRowsRequest, ImportRowsResponse};
+use dolmen_raft::blocking;
+use dolmen_store::{Isolation, Request};
+use tonic::Streaming;
+
+use super::Failure;
+use super::router::Call;
+
+/// An import locks its tables, so a client that sends nothing for this long is dropped.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) async fn import(call: Call, parts: Streaming<ImportRowsRequest>) -> Result<ImportRowsResponse, Failure> {
+    blocking::run_async(load(call, parts)).await
+}
+
+async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<ImportRowsResponse, Failure> {
+    let out_of_order = || Error::Invalid("an import has its options first, and only there".into());
+    let Part::Options(options) = next_part(&mut parts).await? else { return Err(out_of_order().into()) };
+    let mut import = Import::new(options);
+    let mut transaction = call.store()?.begin(call.actor("import"), Isolation::ReadCommitted).await?;
+    let tables = loop {
+        match next_part(&mut parts).await? {
+            Part::Options(_) => return Err(out_of_order().into()),
+            Part::Table(table) => import.begin_table(&mut transaction, table).await?,
+            Part::Batch(batch) => {
+                for row in batch.rows {
+                    import.add_row(&mut transaction, row).await?;
+                }
+            }
+            Part::End(end) => break import.finish(&mut transaction, end).await?,
+        }
+    };
+    let receipt = transaction.commit(&Request::default(), Default::default()).await?;
+    Ok(ImportRowsResponse { tables, revision: receipt.revision })
+}
+
+async fn next_part(parts: &mut Streaming<ImportRowsRequest>) -> Result<Part, Error> {
+    let cause = match tokio::time::timeout(IDLE_TIMEOUT, parts.message()).await {
+        Ok(Ok(Some(ImportRowsRequest { part: Some(part) }))) => return Ok(part),
+        Ok(Ok(_)) => "it ended before its totals".into(),
+        Ok(Err(status)) => status.message().to_owned(),
+        Err(_) => format!("it sent nothing for {} seconds", IDLE_TIMEOUT.as_secs()),
+    };
+    Err(Error::Invalid(format!("the import was rolled back: {cause}")))
+}

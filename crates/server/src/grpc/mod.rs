@@ -1,0 +1,121 @@
+//! The gRPC port: which function answers each method.
+
+mod cluster;
+mod failure;
+mod feed;
+mod import;
+mod router;
+mod tables;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dolmen_compaction as compaction;
+use dolmen_druid::{audit, catalog, config, offsets, pending, rules, segments, supervisors, tasks};
+use dolmen_model::Instant;
+use dolmen_store::{Clock, SystemClock};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+use tower::{Service, ServiceExt};
+
+pub(crate) use self::failure::Failure;
+pub(crate) use self::router::bearer_token;
+use self::router::Router;
+use crate::node::Node;
+
+const HEALTH_INTERVAL: Duration = Duration::from_millis(200);
+
+fn router() -> Router {
+    let mut router = Router::default();
+    // An `async fn` that borrows its arguments can be passed on only with its future boxed.
+    macro_rules! writes {
+        ($($function:path),* $(,)?) => {
+            $(router.write(|transaction, request| $function(transaction, request).boxed());)*
+        };
+    }
+
+    writes!(segments::publish, segments::append, segments::replace, segments::put_indexing_state);
+    writes!(segments::mark_used, segments::mark_unused, segments::delete);
+    router.read(segments::get).list(segments::list).list(segments::list_datasources);
+    router.list(segments::list_schemas).list(segments::list_indexing_states);
+
+    writes!(pending::allocate, pending::delete, pending::delete_upgrades);
+    router.list(pending::list).list(pending::list_upgrades);
+
+    writes!(offsets::swap, offsets::reset, offsets::delete);
+    router.list(offsets::list);
+
+    writes!(rules::set);
+    router.list(rules::list).list(rules::history);
+    router.read(|reader, request| rules::find_match(reader, request, Instant::from_millis(SystemClock.now_ms())));
+
+    writes!(config::set);
+    router.read(config::get).list(config::list);
+
+    writes!(tasks::insert, tasks::update, tasks::add_lock, tasks::delete_lock, tasks::add_log);
+    router.read(tasks::get).list(tasks::list).list(tasks::list_locks).list(tasks::list_logs);
+
+    writes!(supervisors::put, supervisors::terminate);
+    router.list(supervisors::list).list(supervisors::history);
+
+    writes!(audit::add);
+    router.list(audit::list);
+
+    writes!(catalog::create, catalog::update, catalog::delete);
+    router.list(catalog::list);
+
+    writes!(compaction::submit, compaction::terminate);
+    router.list(compaction::list).list(compaction::list_jobs);
+
+    writes!(dolmen_druid::tables::set_names);
+    router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch).upload(import::import);
+
+    router.setup(cluster::describe).setup(cluster::enrol).setup(cluster::found).unary(cluster::status);
+    router
+}
+
+type Answer = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
+
+/// Returns Dolmen's services, with gRPC's standard health and reflection beside them.
+pub(crate) async fn service(
+    node: Arc<Node>,
+) -> anyhow::Result<impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future = Answer> + Clone> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_service_status("", ServingStatus::NotServing).await;
+    tokio::spawn(report_health(node.clone(), reporter));
+    let reflection = || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(dolmen_proto::DESCRIPTORS);
+    let standard = Routes::new(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?).prepare();
+    let router = Arc::new(router());
+    Ok(tower::service_fn(move |request: http::Request<Body>| match router.handler(request.uri().path()) {
+        Some(handler) => handler(node.clone(), request),
+        None => standard.clone().oneshot(request).boxed(),
+    }))
+}
+
+async fn report_health(node: Arc<Node>, reporter: HealthReporter) {
+    let mut was_serving = false;
+    loop {
+        let is_serving = !node.stopping.is_cancelled() && node.store().is_ok_and(|store| store.health().is_ok());
+        if std::mem::replace(&mut was_serving, is_serving) != is_serving {
+            reporter.set_service_status("", if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
+        }
+        tokio::time::sleep(HEALTH_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_method_has_a_handler() {
+        let router = super::router();
+        for path in dolmen_proto::METHOD_PATHS {
+            assert!(router.handler(path).is_some(), "{path}");
+        }
+    }
+}

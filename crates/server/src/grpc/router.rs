@@ -1,0 +1,244 @@
+//! Serves each shape of method with one piece of code: credentials, barriers, request ids and pages.
+//!
+//! The credential is checked before the body is read, so a stranger cannot make a node buffer anything.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dolmen_druid::{Error, Listing};
+use dolmen_proto::{ListRequest, Method, REQUEST_BYTES_MAX, ReadRequest, WriteRequest};
+use dolmen_raft::blocking;
+use dolmen_store::{Actor, Consistency, Reader, Store, Transaction};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use prost::Message;
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::server::Grpc;
+use tonic::{Request, Response, Streaming};
+use tonic_prost::ProstCodec;
+use tower::service_fn;
+
+use super::{Answer, Failure};
+use crate::node::Node;
+
+/// A page of a list, or a message of the change feed, stops growing at this size.
+pub(super) const PAGE_BYTES: usize = 512 << 10;
+
+/// Checking and writing a request of more bytes than this may take a millisecond.
+const REQUEST_BYTES_INLINE_MAX: usize = 32 << 10;
+
+type Handler = Box<dyn Fn(Arc<Node>, http::Request<Body>) -> Answer + Send + Sync>;
+
+/// The messages of a streamed answer.
+pub(super) type Messages<T> = BoxStream<'static, Result<T, Failure>>;
+
+/// A call whose credential has been checked.
+#[derive(Clone)]
+pub(super) struct Call {
+    pub node: Arc<Node>,
+    user: String,
+}
+
+impl Call {
+    pub fn store(&self) -> Result<&Store, Failure> {
+        self.node.store()
+    }
+
+    pub fn actor(&self, interface: &str) -> Actor {
+        Actor { user: self.user.clone(), interface: interface.into() }
+    }
+
+    /// Returns a reader that is as fresh as a request asks.
+    pub async fn reader(&self, request: &mut impl ReadRequest) -> Result<Reader, Failure> {
+        let is_local = *request.consistency_field() == dolmen_proto::Consistency::Local as i32;
+        Ok(self.store()?.read(if is_local { Consistency::Local } else { Consistency::Linearizable }).await?)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Credential {
+    Token,
+    ClusterSecret,
+}
+
+pub(crate) fn bearer_token(headers: &http::HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn grpc<R: Method>() -> Grpc<ProstCodec<R::Response, R>> {
+    Grpc::new(ProstCodec::default()).max_decoding_message_size(REQUEST_BYTES_MAX)
+}
+
+/// Gives a handler's result the form that tonic wants.
+fn respond<T>(node: Arc<Node>, result: impl Future<Output = Result<T, Failure>>) -> impl Future<Output = tonic::Result<Response<T>>> {
+    result.map_ok(Response::new).map_err(move |failure| failure.into_status(&node))
+}
+
+#[derive(Default)]
+pub(super) struct Router {
+    handlers: HashMap<&'static str, Handler>,
+}
+
+impl Router {
+    pub fn handler(&self, path: &str) -> Option<&Handler> {
+        self.handlers.get(path)
+    }
+
+    fn add<F>(
+        &mut self,
+        path: &'static str,
+        credential: Credential,
+        serve: impl Fn(Call, http::Request<Body>) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
+    where
+        F: Future<Output = http::Response<Body>> + Send,
+    {
+        let handler = move |node: Arc<Node>, request: http::Request<Body>| {
+            async move {
+                let token = bearer_token(request.headers());
+                let user = match credential {
+                    Credential::Token => node.authenticate(token).await.map(|user| user.name),
+                    Credential::ClusterSecret => node.check_secret(token).map(|()| "dolmen".into()),
+                };
+                Ok(match user {
+                    Ok(user) => serve(Call { node, user }, request).await,
+                    Err(failure) => failure.into_status(&node).into_http(),
+                })
+            }
+            .boxed()
+        };
+        self.handlers.insert(path, Box::new(handler));
+        self
+    }
+
+    fn add_unary<R: Method, F>(&mut self, credential: Credential, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    where
+        F: Future<Output = Result<R::Response, Failure>> + Send,
+    {
+        self.add(R::PATH, credential, move |call, request| async move {
+            let service = service_fn(|request: Request<R>| respond(call.node.clone(), answer(call.clone(), request.into_inner())));
+            grpc::<R>().unary(service, request).await
+        })
+    }
+
+    /// Serves a method with one answer.
+    pub fn unary<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    where
+        F: Future<Output = Result<R::Response, Failure>> + Send,
+    {
+        self.add_unary(Credential::Token, answer)
+    }
+
+    /// Serves a method that is called before there are users.
+    pub fn setup<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    where
+        F: Future<Output = Result<R::Response, Failure>> + Send,
+    {
+        self.add_unary(Credential::ClusterSecret, answer)
+    }
+
+    /// Serves a method whose answer is a stream.
+    pub fn stream<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    where
+        F: Future<Output = Result<Messages<R::Response>, Failure>> + Send,
+    {
+        self.add(R::PATH, Credential::Token, move |call, request| async move {
+            let service = service_fn(|request: Request<R>| {
+                let node = call.node.clone();
+                let messages = answer(call.clone(), request.into_inner());
+                respond(node.clone(), messages.map_ok(|it| it.map_err(move |failure| failure.into_status(&node))))
+            });
+            grpc::<R>().server_streaming(service, request).await
+        })
+    }
+
+    /// Serves a method whose request is a stream.
+    pub fn upload<R: Method, F>(&mut self, answer: impl Fn(Call, Streaming<R>) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    where
+        F: Future<Output = Result<R::Response, Failure>> + Send,
+    {
+        self.add(R::PATH, Credential::Token, move |call, request| async move {
+            let service = service_fn(|it: Request<Streaming<R>>| respond(call.node.clone(), answer(call.clone(), it.into_inner())));
+            grpc::<R>().client_streaming(service, request).await
+        })
+    }
+
+    /// Serves a read of one snapshot.
+    pub fn read<R: ReadRequest>(&mut self, read: fn(&Reader, &R) -> Result<R::Response, Error>) -> &mut Router {
+        self.unary(move |call: Call, mut request: R| async move {
+            let reader = call.reader(&mut request).await?;
+            let mut response = read(&reader, &request)?;
+            R::stamp(&mut response, reader.revision());
+            Ok(response)
+        })
+    }
+
+    /// Serves a list, each page of which is read when the client is ready for it.
+    pub fn list<R: ListRequest>(&mut self, list: fn(&Reader, &R) -> Result<Listing<R::Item>, Error>) -> &mut Router {
+        self.stream(move |call: Call, mut request: R| async move {
+            let reader = call.reader(&mut request).await?;
+            let mut rest = Some(blocking::run(|| list(&reader, &request))?);
+            let pages = std::iter::from_fn(move || {
+                let mut items = rest.take()?;
+                let page = blocking::run(|| next_page::<R>(&mut items, reader.revision()));
+                rest = matches!(page, Ok((_, true))).then_some(items);
+                Some(page.map(|(page, _)| page))
+            });
+            Ok(futures::stream::iter(pages).boxed())
+        })
+    }
+
+    /// Serves a write: one transaction, which happens once however often it is sent.
+    pub fn write<R: WriteRequest>(
+        &mut self,
+        write: for<'a> fn(&'a mut Transaction, &'a R) -> BoxFuture<'a, Result<R::Response, Error>>,
+    ) -> &mut Router {
+        self.unary(move |call: Call, request: R| async move {
+            let is_large = request.encoded_len() > REQUEST_BYTES_INLINE_MAX;
+            let running = transact(call, request, write);
+            if is_large { blocking::run_async(running).boxed().await } else { running.await }
+        })
+    }
+}
+
+/// Returns a page, and whether more may follow.
+fn next_page<R: ListRequest>(items: &mut Listing<R::Item>, revision: u64) -> Result<(R::Response, bool), Failure> {
+    let mut page = R::Response::default();
+    <R as ReadRequest>::stamp(&mut page, revision);
+    let mut bytes = 0;
+    for item in items {
+        bytes += R::items(&mut page).push_mut(item?).encoded_len();
+        if bytes >= PAGE_BYTES {
+            return Ok((page, true));
+        }
+    }
+    Ok((page, false))
+}
+
+async fn transact<R: WriteRequest>(
+    call: Call,
+    mut request: R,
+    write: for<'a> fn(&'a mut Transaction, &'a R) -> BoxFuture<'a, Result<R::Response, Error>>,
+) -> Result<R::Response, Failure> {
+    let once = match request.request_id().take() {
+        Some(id) if id.id.is_empty() => return Err(Error::Invalid("request_id has no id".into()).into()),
+        Some(id) => {
+            let mut content = Vec::with_capacity(R::PATH.len() + request.encoded_len());
+            content.extend(R::PATH.as_bytes());
+            request.encode(&mut content).expect("a vector has room");
+            dolmen_store::Request::new(&call.user, &id.id, &content, Some(id.deadline_ms).filter(|&ms| ms != 0))
+        }
+        None => dolmen_store::Request::default(),
+    };
+    let actor = call.actor("grpc");
+    let running = call.store()?.transact(&actor, &once, &request, |transaction, request| {
+        write(transaction, request).map_ok(|response| response.encode_to_vec().into()).boxed()
+    });
+    let receipt = running.await?;
+    let mut response = R::Response::decode(receipt.reply).map_err(|error| dolmen_store::Error::OutcomeUnknown(error.to_string()))?;
+    R::stamp(&mut response, receipt.revision);
+    Ok(response)
+}

@@ -1,0 +1,32 @@
+//! Tables as rows and columns.
+
+use dolmen_druid::{Error, Listing, Result, input, tables, values};
+use dolmen_proto::{Column, ListRowsRequest, ListTablesRequest, Row, Table};
+use dolmen_store::{Query, Reader, Type};
+
+pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<Listing<Table>> {
+    let reader = reader.clone();
+    Ok(Box::new(reader.tables().into_iter().map(move |table| {
+        let columns = table.columns.iter().map(|it| Column { name: it.name.clone(), r#type: it.r#type.to_string() });
+        Ok(Table {
+            schema: table.schema.clone(),
+            name: table.name.clone(),
+            rows: reader.row_count(&table)?,
+            columns: columns.collect(),
+        })
+    })))
+}
+
+pub(super) fn list_rows(reader: &Reader, request: &ListRowsRequest) -> Result<Listing<Row>> {
+    let schema = input::given(&request.schema).unwrap_or(tables::SCHEMA);
+    let table = reader.table(schema, &request.table);
+    let table = table.ok_or_else(|| Error::NotFound(format!("table {schema}.{}", request.table)))?;
+    let rows = reader.scan(&Query::new(&table))?.take(input::limit(request.limit));
+    Ok(Box::new(rows.map(|row| Ok(to_message(&row?, false)?))))
+}
+
+pub(super) fn to_message(row: &dolmen_store::Row, omit_payloads: bool) -> dolmen_store::Result<Row> {
+    let columns = row.table().columns.iter().enumerate().filter(|(_, it)| !omit_payloads || it.r#type != Type::Bytes);
+    let values = columns.map(|(position, column)| Ok((column.name.clone(), values::to_message(row.value_at(position)?))));
+    Ok(Row { values: values.collect::<dolmen_store::Result<_>>()? })
+}

@@ -1,0 +1,64 @@
+//! One node: its three ports, its services and its life from start to stop.
+//!
+//! Handlers here translate and call. What an operation means is decided in the crates below.
+
+mod config;
+mod grpc;
+mod http;
+mod node;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use dolmen_raft::server_builder;
+use tokio::net::TcpListener;
+use tonic::transport::server::TcpIncoming;
+
+pub use self::config::{Config, check_credential};
+use self::node::Node;
+
+/// How long a node that is stopping lets calls finish.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Runs a node until `stop` ends, or until it fails.
+pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    config.check()?;
+    let node = Arc::new(Node::open(config)?);
+    let config = &node.config;
+    let (grpc, peer, http) = (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
+    let incoming = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
+    let builder = || server_builder(config.tls.as_ref()).context("cannot use the TLS certificate and key");
+
+    let mut peers = tokio::spawn(builder()?.serve_with_incoming(node.peer_endpoint.routes().prepare(), incoming(peer)));
+    node.resume().await?;
+    let stopping = node.stopping.clone().cancelled_owned();
+    let service = grpc::service(node.clone()).await?;
+    let mut clients = tokio::spawn(builder()?.serve_with_incoming_shutdown(service, incoming(grpc), stopping));
+    let mut pages = tokio::spawn(http::serve(node.clone(), http));
+    tracing::info!(grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
+
+    tokio::select! {
+        () = stop => {}
+        failure = node.failure() => return Err(anyhow!("the node has stopped, to keep its data safe: {failure}")),
+        ended = &mut peers => return Err(anyhow!("the peer port has failed: {ended:?}")),
+        ended = &mut clients => return Err(anyhow!("the gRPC port has failed: {ended:?}")),
+        ended = &mut pages => return Err(anyhow!("the HTTP port has failed: {ended:?}")),
+    }
+    tracing::info!("stopping");
+    // Raft runs until the calls in progress have ended, as they may still need it.
+    if let Ok(store) = node.store() {
+        store.replica().hand_over().await;
+    }
+    node.stopping.cancel();
+    _ = tokio::time::timeout(DRAIN_TIMEOUT, clients).await;
+    if let Ok(store) = node.store() {
+        store.replica().stop().await;
+    }
+    Ok(())
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}

@@ -1,0 +1,149 @@
+//! A node's state: empty until it is enrolled, and from then on a running store.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use dolmen_druid::Error;
+use dolmen_raft::{DataDirectory, GrpcTransport, Hello, Identity, Lane, PeerEndpoint, Refusal, Transport, blocking};
+use dolmen_store::{Consistency, Environment, RocksEngine, Store, SystemClock, User};
+use futures::StreamExt;
+use futures::future::join_all;
+use subtle::ConstantTimeEq;
+use tokio::sync::{Mutex, SetOnce};
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::grpc::Failure;
+
+pub(crate) struct Node {
+    pub config: Config,
+    pub peer_endpoint: PeerEndpoint,
+    /// Cancelled once the node has been told to stop.
+    pub stopping: CancellationToken,
+    /// Locked while the node is enrolled.
+    directory: Mutex<DataDirectory>,
+    transport: Arc<GrpcTransport>,
+    store: SetOnce<Store>,
+    storage_error: SetOnce<String>,
+}
+
+impl Node {
+    /// Locks the data directory.
+    pub fn open(config: Config) -> anyhow::Result<Node> {
+        Ok(Node {
+            directory: Mutex::new(DataDirectory::open(&config.data_dir)?),
+            peer_endpoint: PeerEndpoint::new(&config.cluster_secret),
+            transport: Arc::new(GrpcTransport::new(config.cluster_secret.clone(), config.tls.clone())),
+            stopping: CancellationToken::new(),
+            store: SetOnce::new(),
+            storage_error: SetOnce::new(),
+            config,
+        })
+    }
+
+    /// Starts the store, if the data directory belongs to a node.
+    pub async fn resume(&self) -> anyhow::Result<()> {
+        let directory = self.directory.lock().await;
+        let Some(identity) = directory.identity()? else {
+            tracing::warn!("the data directory is empty, so this node serves nothing until `dolmen cluster init`");
+            return Ok(());
+        };
+        self.check_belongs_here(&identity).await.with_context(|| {
+            format!("data directory {} is that of node {} of cluster {}", directory.path().display(), identity.node, identity.cluster)
+        })?;
+        self.start(&directory, identity).await
+    }
+
+    /// Looks for signs that the node was given another cluster's directory, or another node's.
+    async fn check_belongs_here(&self, identity: &Identity) -> anyhow::Result<()> {
+        if let Some(expected) = self.config.cluster_id.as_ref().filter(|&id| *id != identity.cluster) {
+            bail!("it belongs to another cluster than {expected}, which was asked for");
+        }
+        let mut members = identity.members.clone();
+        members.extend(self.config.raft.addresses.clone());
+        let (advertise, node) = (&self.config.advertise, identity.node);
+        if let Some(recorded) = members.get(&node).filter(|&recorded| recorded != advertise) {
+            bail!(
+                "that node is at {recorded}, and this one at {advertise}, so the directory belongs to another cluster \
+                 or another node; if the node has moved, pass --peer-address {node}={advertise} to every node"
+            );
+        }
+        let probes = members.iter().filter(|(id, _)| **id != node).map(|(&id, address)| {
+            self.transport.connect(address, Hello::new(identity, id, Lane::Control), futures::stream::empty().boxed())
+        });
+        let is_foreign = |probe: &Result<_, Refusal>| matches!(probe, Err(Refusal::OtherCluster(_)));
+        let foreign = join_all(probes).await.into_iter().filter(is_foreign).count();
+        ensure!(2 * foreign <= members.len(), "it belongs to another cluster than the nodes at its peers' addresses");
+        Ok(())
+    }
+
+    /// Makes an empty node a member of a new cluster. Repeating this does nothing.
+    pub async fn enrol(&self, identity: Identity) -> Result<(), Failure> {
+        let directory = self.directory.lock().await;
+        if let Ok(store) = self.store() {
+            let own = store.replica().identity();
+            let refusal = || Error::Refused(format!("this is already node {} of cluster {}", own.node, own.cluster));
+            return if *own == identity { Ok(()) } else { Err(refusal().into()) };
+        }
+        if identity.members.get(&identity.node) != Some(&self.config.advertise) || identity.cluster.is_empty() {
+            let address = &self.config.advertise;
+            return Err(Error::Invalid(format!("the cluster needs an id, and this node its address {address}")).into());
+        }
+        let starting = async {
+            blocking::run(|| directory.enrol(&identity))?;
+            self.start(&directory, identity).await
+        };
+        starting.await.map_err(|error| dolmen_store::Error::from(std::io::Error::other(format!("{error:#}"))).into())
+    }
+
+    async fn start(&self, directory: &DataDirectory, identity: Identity) -> anyhow::Result<()> {
+        tracing::info!(cluster = identity.cluster, node = identity.node, "starting");
+        let environment = Environment {
+            engine: Arc::new(blocking::run(|| RocksEngine::open(&directory.state_path()))?),
+            transport: self.transport.clone(),
+            clock: Arc::new(SystemClock),
+            seed: rand::random(),
+            raft: self.config.raft.clone(),
+            history: self.config.history,
+        };
+        let store = Store::start(directory, identity, environment).await?;
+        self.peer_endpoint.listen(store.listener());
+        tokio::spawn(dolmen_compaction::run(store.clone()));
+        _ = self.store.set(store);
+        Ok(())
+    }
+
+    pub fn store(&self) -> Result<&Store, Failure> {
+        self.store.get().ok_or(Failure::Empty)
+    }
+
+    /// Returns the user who has a token.
+    pub async fn authenticate(&self, token: Option<&str>) -> Result<User, Failure> {
+        let token = token.ok_or(Failure::Unauthenticated("a token is required; set DOLMEN_TOKEN or send a bearer token"))?;
+        let store = self.store()?;
+        if let Some(user) = store.peek().user_with_token(token) {
+            return Ok(user.clone());
+        }
+        // This node may not have applied the user yet.
+        let reader = store.read(Consistency::Linearizable).await?;
+        reader.user_with_token(token).cloned().ok_or(Failure::Unauthenticated("the token is not valid"))
+    }
+
+    pub fn check_secret(&self, token: Option<&str>) -> Result<(), Failure> {
+        let is_right = token.unwrap_or_default().as_bytes().ct_eq(self.config.cluster_secret.as_bytes());
+        if is_right.into() { Ok(()) } else { Err(Failure::Unauthenticated("the cluster secret is not this node's")) }
+    }
+
+    /// Stops the node because a read has met a storage error.
+    pub fn report_storage_error(&self, error: String) {
+        _ = self.storage_error.set(error);
+    }
+
+    /// Waits until the node must stop, and returns why.
+    pub async fn failure(&self) -> String {
+        tokio::select! {
+            error = self.storage_error.wait() => error.clone(),
+            error = async { self.store.wait().await.replica().failure().await } => error,
+        }
+    }
+}
