@@ -15,7 +15,9 @@ const PACKAGE: &str = "dolmen.v1";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed={ROOT}/dolmen/v1");
-    let mut paths = fs::read_dir(format!("{ROOT}/dolmen/v1"))?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, std::io::Error>>()?;
+    let mut paths = fs::read_dir(format!("{ROOT}/dolmen/v1"))?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>, std::io::Error>>()?;
     paths.sort();
     let descriptors = protox::compile(paths, [ROOT])?;
     descriptors.file.iter().try_for_each(check_comments)?;
@@ -32,7 +34,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     for message in messages(&descriptors) {
         for field in message.field.iter().filter(|field| field.r#type() == Type::Bytes) {
-            let oneof = field.oneof_index.map(|index| format!("{}.", message.oneof_decl[index as usize].name()));
+            let oneof =
+                field.oneof_index.map(|index| format!("{}.", message.oneof_decl[index as usize].name()));
             let path = format!(".{PACKAGE}.{}.{}{}", message.name(), oneof.unwrap_or_default(), field.name());
             config.field_attribute(path, r#"#[serde(serialize_with = "crate::json::payload")]"#);
         }
@@ -48,7 +51,9 @@ fn messages(descriptors: &FileDescriptorSet) -> impl Iterator<Item = &Descriptor
 /// messages, enums and services, and of their fields, values and methods.
 fn check_comments(file: &FileDescriptorProto) -> Result<(), String> {
     for location in file.source_code_info.iter().flat_map(|info| &info.location) {
-        if matches!(location.path[..], [4..=6, _] | [4..=6, _, 2, _]) && location.leading_comments().is_empty() {
+        if matches!(location.path[..], [4..=6, _] | [4..=6, _, 2, _])
+            && location.leading_comments().is_empty()
+        {
             return Err(format!("{}:{} has no comment", file.name(), location.span[0] + 1));
         }
     }
@@ -57,7 +62,9 @@ fn check_comments(file: &FileDescriptorProto) -> Result<(), String> {
 
 fn method_traits(descriptors: &FileDescriptorSet) -> Result<String, Box<dyn Error>> {
     let find = |path: &str| {
-        messages(descriptors).find(|it| path == format!(".{PACKAGE}.{}", it.name())).ok_or(format!("no message {path}"))
+        messages(descriptors)
+            .find(|it| path == format!(".{PACKAGE}.{}", it.name()))
+            .ok_or(format!("no message {path}"))
     };
     let has = |message: &DescriptorProto, field: &str| message.field.iter().any(|it| it.name() == field);
     let mut code = String::new();
@@ -75,8 +82,15 @@ fn method_traits(descriptors: &FileDescriptorSet) -> Result<String, Box<dyn Erro
             if has(input, "consistency") {
                 writeln!(code, "read_request!({request}, {response});")?;
             }
-            if let Some(items) = output.field.first().filter(|it| method.server_streaming() && it.label() == Label::Repeated) {
-                writeln!(code, "list_request!({request}, {response}, {}, {});", items.name(), find(items.type_name())?.name())?;
+            if let Some(items) =
+                output.field.first().filter(|it| method.server_streaming() && it.label() == Label::Repeated)
+            {
+                writeln!(
+                    code,
+                    "list_request!({request}, {response}, {}, {});",
+                    items.name(),
+                    find(items.type_name())?.name()
+                )?;
             }
         }
     }

@@ -33,7 +33,10 @@ impl Dolmen {
     pub async fn start(program: &Path, directory: &Path, base_port: u16) -> anyhow::Result<Dolmen> {
         let directory = directory.join("dolmen");
         let mut command = Command::new(program);
-        command.args(["dev", "--base-port", &base_port.to_string(), "--dir"]).arg(&directory).stdout(Stdio::null());
+        command
+            .args(["dev", "--base-port", &base_port.to_string(), "--dir"])
+            .arg(&directory)
+            .stdout(Stdio::null());
         let mut process = Running(command.spawn().context("cannot run dolmen")?);
         let cluster: serde_json::Value = loop {
             if let Ok(text) = std::fs::read(directory.join("cluster.json")) {
@@ -43,7 +46,8 @@ impl Dolmen {
             tokio::time::sleep(Duration::from_millis(100)).await;
         };
         let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-        let endpoints = cluster["nodes"].as_array().into_iter().flatten().map(|node| text(&node["grpc"])).collect();
+        let endpoints =
+            cluster["nodes"].as_array().into_iter().flatten().map(|node| text(&node["grpc"])).collect();
         Ok(Dolmen { token: text(&cluster["token"]), endpoints, _process: process })
     }
 }
@@ -52,8 +56,10 @@ impl Cluster for Dolmen {
     type Client = dolmen_client::Client;
 
     async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Self::Client>> {
-        let status = Self::Client::new(&self.endpoints, &self.token)?.read(GetClusterStatusRequest::default()).await?;
-        let node = (1..).zip(&self.endpoints).find(|(id, _)| (status.leader == Some(*id)) == (role == Role::Leader));
+        let status =
+            Self::Client::new(&self.endpoints, &self.token)?.read(GetClusterStatusRequest::default()).await?;
+        let node =
+            (1..).zip(&self.endpoints).find(|(id, _)| (status.leader == Some(*id)) == (role == Role::Leader));
         let (_, endpoint) = node.context("Dolmen has no leader")?;
         (0..clients).map(|_| Ok(Self::Client::new([endpoint], &self.token)?)).collect()
     }

@@ -68,16 +68,25 @@ impl Etcd {
         for node in 0..NODES {
             let name = format!("etcd{node}");
             let mut command = Command::new(program);
-            command.args(["--name", &name, "--initial-cluster", &members.join(","), "--data-dir"]).arg(directory.join(&name));
+            command
+                .args(["--name", &name, "--initial-cluster", &members.join(","), "--data-dir"])
+                .arg(directory.join(&name));
             command.args(["--listen-client-urls", &url(node), "--advertise-client-urls", &url(node)]);
-            command.args(["--listen-peer-urls", &url(10 + node), "--initial-advertise-peer-urls", &url(10 + node)]);
+            command.args([
+                "--listen-peer-urls",
+                &url(10 + node),
+                "--initial-advertise-peer-urls",
+                &url(10 + node),
+            ]);
             command.args(["--quota-backend-bytes", &QUOTA_BYTES.to_string(), "--log-level", "error"]);
             command.stderr(File::create(directory.join(format!("{name}.log")))?);
             processes.push(Running(command.spawn().context("cannot run etcd")?));
         }
         let etcd = Etcd { endpoints: (0..NODES).map(url).collect(), _processes: processes };
         for _ in 0..100 {
-            if let Ok(Ok(_)) = tokio::time::timeout(Duration::from_secs(1), etcd.connect(Role::Leader, 1)).await {
+            if let Ok(Ok(_)) =
+                tokio::time::timeout(Duration::from_secs(1), etcd.connect(Role::Leader, 1)).await
+            {
                 return Ok(etcd);
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -86,10 +95,17 @@ impl Etcd {
     }
 }
 
-async fn call<T: Message + Default + 'static>(channel: &Channel, path: &'static str, request: impl Message + 'static) -> anyhow::Result<T> {
+async fn call<T: Message + Default + 'static>(
+    channel: &Channel,
+    path: &'static str,
+    request: impl Message + 'static,
+) -> anyhow::Result<T> {
     let mut grpc = Grpc::new(channel.clone());
     grpc.ready().await?;
-    Ok(grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(path), ProstCodec::default()).await?.into_inner())
+    Ok(grpc
+        .unary(tonic::Request::new(request), PathAndQuery::from_static(path), ProstCodec::default())
+        .await?
+        .into_inner())
 }
 
 impl Cluster for Etcd {
@@ -98,8 +114,10 @@ impl Cluster for Etcd {
     async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Channel>> {
         for url in &self.endpoints {
             let endpoint = Channel::from_shared(url.clone())?;
-            let status: StatusResponse = call(&endpoint.connect_lazy(), "/etcdserverpb.Maintenance/Status", ()).await?;
-            if status.header.is_some_and(|header| header.member_id == status.leader) == (role == Role::Leader) {
+            let status: StatusResponse =
+                call(&endpoint.connect_lazy(), "/etcdserverpb.Maintenance/Status", ()).await?;
+            if status.header.is_some_and(|header| header.member_id == status.leader) == (role == Role::Leader)
+            {
                 return Ok((0..clients).map(|_| endpoint.connect_lazy()).collect());
             }
         }

@@ -64,7 +64,12 @@ pub async fn fill(cluster: &impl Cluster, value_bytes: usize) -> anyhow::Result<
     try_join_all(shares).await.map(drop)
 }
 
-pub async fn measure(clients: Vec<impl Client>, work: Work, value_bytes: usize, duration: Duration) -> anyhow::Result<Sample> {
+pub async fn measure(
+    clients: Vec<impl Client>,
+    work: Work,
+    value_bytes: usize,
+    duration: Duration,
+) -> anyhow::Result<Sample> {
     let start = Instant::now() + WARM_UP;
     let runs = clients.iter().map(async |client| {
         let mut latencies = Vec::new();
@@ -73,7 +78,10 @@ pub async fn measure(clients: Vec<impl Client>, work: Work, value_bytes: usize, 
             let sent = Instant::now();
             match work {
                 Work::Write => client.put(key, value(value_bytes)).await?,
-                Work::Read => ensure!(client.get(key).await?.len() == value_bytes, "a value came back with another size"),
+                Work::Read => ensure!(
+                    client.get(key).await?.len() == value_bytes,
+                    "a value came back with another size"
+                ),
             }
             let answered = Instant::now();
             if answered > start + duration {
@@ -88,5 +96,9 @@ pub async fn measure(clients: Vec<impl Client>, work: Work, value_bytes: usize, 
     ensure!(!latencies.is_empty(), "no call was answered");
     latencies.sort();
     let percentile = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1000.0;
-    Ok(Sample { per_second: latencies.len() as f64 / duration.as_secs_f64(), p50_ms: percentile(50), p99_ms: percentile(99) })
+    Ok(Sample {
+        per_second: latencies.len() as f64 / duration.as_secs_f64(),
+        p50_ms: percentile(50),
+        p99_ms: percentile(99),
+    })
 }

@@ -78,18 +78,38 @@ async fn main() -> anyhow::Result<()> {
     load::fill(&etcd, arguments.value_bytes).await?;
 
     let mut table = TabWriter::new(std::io::stdout());
-    writeln!(table, "Work\tClients\tDolmen /s (range)\tp50 ms\tp99 ms\tetcd /s (range)\tp50 ms\tp99 ms\tRatio")?;
+    writeln!(
+        table,
+        "Work\tClients\tDolmen /s (range)\tp50 ms\tp99 ms\tetcd /s (range)\tp50 ms\tp99 ms\tRatio"
+    )?;
     for (name, work, role) in CASES.into_iter().filter(|(name, ..)| name.contains(&arguments.only)) {
         for &clients in &arguments.clients {
             eprintln!("Measuring a {name}, from {clients}.");
             let duration = Duration::from_secs_f64(arguments.seconds);
             let (mut ours, mut theirs) = (Vec::new(), Vec::new());
             for _ in 0..arguments.rounds {
-                ours.push(load::measure(dolmen.connect(role, clients).await?, work, arguments.value_bytes, duration).await?);
-                theirs.push(load::measure(etcd.connect(role, clients).await?, work, arguments.value_bytes, duration).await?);
+                ours.push(
+                    load::measure(
+                        dolmen.connect(role, clients).await?,
+                        work,
+                        arguments.value_bytes,
+                        duration,
+                    )
+                    .await?,
+                );
+                theirs.push(
+                    load::measure(etcd.connect(role, clients).await?, work, arguments.value_bytes, duration)
+                        .await?,
+                );
             }
             let [our_rate, their_rate] = [&ours, &theirs].map(|it| median(it, |sample| sample.per_second).0);
-            writeln!(table, "{name}\t{clients}\t{}\t{}\t{:.2}x", describe(&ours), describe(&theirs), our_rate / their_rate)?;
+            writeln!(
+                table,
+                "{name}\t{clients}\t{}\t{}\t{:.2}x",
+                describe(&ours),
+                describe(&theirs),
+                our_rate / their_rate
+            )?;
         }
     }
     Ok(table.flush()?)

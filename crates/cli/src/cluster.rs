@@ -57,13 +57,18 @@ async fn init(session: &Session, secret: &str, awaits_import: bool) -> anyhow::R
     let founding = nodes.found(FoundClusterRequest { admin_token: token.clone(), awaits_import }).await;
     founding.map_err(|error| match error.status().code() {
         Code::AlreadyExists => error.into(),
-        _ if session.token.is_some() => anyhow::Error::new(error).context("check the peer ports, and run this again"),
-        _ => anyhow::Error::new(error).context(format!("check the peer ports, and run this again with --token {token}")),
+        _ if session.token.is_some() => {
+            anyhow::Error::new(error).context("check the peer ports, and run this again")
+        }
+        _ => anyhow::Error::new(error)
+            .context(format!("check the peer ports, and run this again with --token {token}")),
     })?;
     if session.output == Format::Json {
         return output::json(&json!({"cluster_id": cluster_id, "token": token}));
     }
-    output::line(&format!("Cluster {cluster_id} is ready. Keep the token of its user admin; it cannot be shown again."))?;
+    output::line(&format!(
+        "Cluster {cluster_id} is ready. Keep the token of its user admin; it cannot be shown again."
+    ))?;
     output::line(&format!("export DOLMEN_TOKEN={token}"))
 }
 
@@ -72,7 +77,9 @@ pub struct Founders(Vec<(String, Client)>);
 
 impl Founders {
     pub fn new(endpoints: &[String], secret: &str, options: Options) -> anyhow::Result<Founders> {
-        let connect = |endpoint: &String| Ok((endpoint.clone(), Client::with_options([endpoint], secret, options.clone())?));
+        let connect = |endpoint: &String| {
+            Ok((endpoint.clone(), Client::with_options([endpoint], secret, options.clone())?))
+        };
         Ok(Founders(endpoints.iter().map(connect).collect::<anyhow::Result<_>>()?))
     }
 
@@ -80,7 +87,10 @@ impl Founders {
     pub async fn describe(&self) -> anyhow::Result<Vec<(String, String)>> {
         let mut nodes = Vec::new();
         for (endpoint, client) in &self.0 {
-            let node = client.repeat(DescribeNodeRequest {}).await.map_err(|error| anyhow::anyhow!("{}", error.status().message()));
+            let node = client
+                .repeat(DescribeNodeRequest {})
+                .await
+                .map_err(|error| anyhow::anyhow!("{}", error.status().message()));
             let node = node.with_context(|| format!("cannot ask {endpoint} about itself"))?;
             nodes.push((node.peer_address, node.cluster_id));
         }
@@ -89,7 +99,8 @@ impl Founders {
 
     /// Enrols the nodes under `new_id`, unless they are all in one cluster already. Returns its id.
     pub async fn enrol(&self, new_id: String) -> anyhow::Result<String> {
-        let (addresses, clusters): (Vec<String>, BTreeSet<String>) = self.describe().await?.into_iter().unzip();
+        let (addresses, clusters): (Vec<String>, BTreeSet<String>) =
+            self.describe().await?.into_iter().unzip();
         let is_distinct = BTreeSet::from_iter(&addresses).len() == addresses.len();
         ensure!(is_distinct, "two endpoints lead to one peer address; give each node its own --advertise");
         match Vec::from_iter(clusters).as_slice() {
@@ -126,5 +137,8 @@ async fn status(session: &Session) -> anyhow::Result<()> {
     if status.awaits_import {
         output::line("Druid's tables are closed until `dolmen import` has finished.")?;
     }
-    output::table(&status.nodes, &["id", "role", "peer_address", "revision", "state_hash", "version", "problem"])
+    output::table(
+        &status.nodes,
+        &["id", "role", "peer_address", "revision", "state_hash", "version", "problem"],
+    )
 }

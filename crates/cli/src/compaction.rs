@@ -9,8 +9,8 @@ use clap::Subcommand;
 use dolmen_model::{Instant, Interval, Segment, SegmentParser};
 use dolmen_planner::{Input, Spec};
 use dolmen_proto::{
-    CompactionJob, ListCompactionJobsRequest, ListCompactionsRequest, ListIndexingStatesRequest, ListSegmentsRequest,
-    SubmitCompactionRequest, TerminateCompactionRequest,
+    CompactionJob, ListCompactionJobsRequest, ListCompactionsRequest, ListIndexingStatesRequest,
+    ListSegmentsRequest, SubmitCompactionRequest, TerminateCompactionRequest,
 };
 use futures::TryStreamExt;
 use indicatif::DecimalBytes;
@@ -76,16 +76,38 @@ struct Report {
 impl Verb for Compaction {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
-            Compaction::Plan { spec, segments, now } => print(session, plan(session, &spec, segments, now).await?),
+            Compaction::Plan { spec, segments, now } => {
+                print(session, plan(session, &spec, segments, now).await?)
+            }
             Compaction::Submit { file, reason } => submit(session, &file, reason).await,
-            Compaction::List => session.list(ListCompactionsRequest::default(), &["datasource", "state", "submitted", "problems"]).await,
+            Compaction::List => {
+                session
+                    .list(
+                        ListCompactionsRequest::default(),
+                        &["datasource", "state", "submitted", "problems"],
+                    )
+                    .await
+            }
             Compaction::Jobs { datasource } => {
-                let request = ListCompactionJobsRequest { datasource: datasource.unwrap_or_default(), ..Default::default() };
-                print(session, Report { jobs: session.stream(request)?.try_collect().await?, tiers: None, skipped: None })
+                let request = ListCompactionJobsRequest {
+                    datasource: datasource.unwrap_or_default(),
+                    ..Default::default()
+                };
+                print(
+                    session,
+                    Report {
+                        jobs: session.stream(request)?.try_collect().await?,
+                        tiers: None,
+                        skipped: None,
+                    },
+                )
             }
             Compaction::Terminate { datasource, reason } => {
-                let request = TerminateCompactionRequest { datasource, audit: reason.info(), request_id: None };
-                session.write(request, |it| format!("Removed the spec and {}.", output::count(it.count, "job"))).await
+                let request =
+                    TerminateCompactionRequest { datasource, audit: reason.info(), request_id: None };
+                session
+                    .write(request, |it| format!("Removed the spec and {}.", output::count(it.count, "job")))
+                    .await
             }
         }
     }
@@ -99,7 +121,9 @@ fn print(session: &Session, report: Report) -> anyhow::Result<()> {
         let size = DecimalBytes(job.bytes).to_string();
         json!({"id": job.id, "state": job.state, "interval": job.interval, "segments": job.segments.len(), "size": size, "reason": job.reason})
     });
-    let Some((tiers, skipped)) = report.tiers.as_ref().zip(report.skipped.as_ref()) else { return output::table(rows, &[]) };
+    let Some((tiers, skipped)) = report.tiers.as_ref().zip(report.skipped.as_ref()) else {
+        return output::table(rows, &[]);
+    };
     output::line("Tiers:")?;
     output::table(tiers, &[])?;
     output::line("")?;
@@ -113,32 +137,52 @@ fn print(session: &Session, report: Report) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn plan(session: &Session, spec: &Path, file: Option<PathBuf>, now: Option<Instant>) -> anyhow::Result<Report> {
+async fn plan(
+    session: &Session,
+    spec: &Path,
+    file: Option<PathBuf>,
+    now: Option<Instant>,
+) -> anyhow::Result<Report> {
     let spec = Spec::parse(&files::json(spec)?).with_context(|| spec.display().to_string())?;
-    let now = now.unwrap_or(Instant::from_millis(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64));
+    let now =
+        now.unwrap_or(Instant::from_millis(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64));
     let mut parser = SegmentParser::default();
     let mut segments: Vec<Segment> = Vec::new();
     let mut held_back: Vec<Interval> = Vec::new();
     let mut indexing_states = BTreeMap::new();
     if let Some(path) = file {
         for ((_, payload), number) in files::segments(&path)?.into_iter().zip(1..) {
-            segments.push(parser.parse(&payload).with_context(|| format!("{}: segment {number}", path.display()))?);
+            segments.push(
+                parser.parse(&payload).with_context(|| format!("{}: segment {number}", path.display()))?,
+            );
         }
     } else {
         let datasource = || spec.data_source().to_owned();
-        let mut rows = session.stream(ListSegmentsRequest { datasource: datasource(), ..Default::default() })?;
+        let mut rows =
+            session.stream(ListSegmentsRequest { datasource: datasource(), ..Default::default() })?;
         while let Some(row) = rows.try_next().await? {
             match parser.parse(&row.payload).ok().filter(|segment| segment.id() == row.id) {
                 Some(segment) => segments.push(segment),
                 None => held_back.push(row.interval.parse().unwrap_or(Interval::ETERNITY)),
             }
         }
-        let states = session.stream(ListIndexingStatesRequest { datasource: datasource(), ..Default::default() })?;
-        indexing_states = states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
+        let states =
+            session.stream(ListIndexingStatesRequest { datasource: datasource(), ..Default::default() })?;
+        indexing_states =
+            states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
     }
-    let plan = dolmen_planner::plan(&spec, Input { segments: &segments, indexing_states: &indexing_states, held_back: &held_back }, now);
-    let tiers = plan.tiers.iter().map(|tier| json!({"interval": tier.range, "granularity": tier.granularity().map(ToString::to_string)}));
-    let skipped = plan.skipped.iter().map(|skipped| json!({"interval": skipped.interval, "reason": skipped.reason.to_string()}));
+    let plan = dolmen_planner::plan(
+        &spec,
+        Input { segments: &segments, indexing_states: &indexing_states, held_back: &held_back },
+        now,
+    );
+    let tiers = plan.tiers.iter().map(
+        |tier| json!({"interval": tier.range, "granularity": tier.granularity().map(ToString::to_string)}),
+    );
+    let skipped = plan
+        .skipped
+        .iter()
+        .map(|skipped| json!({"interval": skipped.interval, "reason": skipped.reason.to_string()}));
     Ok(Report {
         jobs: dolmen_compaction::describe(spec.data_source(), &plan).into_values().rev().collect(),
         tiers: Some(tiers.collect()),
@@ -147,7 +191,8 @@ async fn plan(session: &Session, spec: &Path, file: Option<PathBuf>, now: Option
 }
 
 async fn submit(session: &Session, file: &Path, reason: Reason) -> anyhow::Result<()> {
-    let request = SubmitCompactionRequest { spec: files::json(file)?, audit: reason.info(), request_id: None };
+    let request =
+        SubmitCompactionRequest { spec: files::json(file)?, audit: reason.info(), request_id: None };
     let submitted = session.send(request).await?;
     let client = session.client()?;
     let request = ListCompactionsRequest { datasource: submitted.datasource.clone(), ..Default::default() };
@@ -155,7 +200,9 @@ async fn submit(session: &Session, file: &Path, reason: Reason) -> anyhow::Resul
     let planned = tokio::time::timeout(PLANNING_TIMEOUT, async {
         loop {
             match client.collect(request.clone()).await.ok()?.pop()? {
-                supervisor if supervisor.state == dolmen_compaction::PLANNING => tokio::time::sleep(PLANNING_POLL).await,
+                supervisor if supervisor.state == dolmen_compaction::PLANNING => {
+                    tokio::time::sleep(PLANNING_POLL).await
+                }
                 supervisor => return Some(supervisor),
             }
         }

@@ -21,14 +21,16 @@ pub fn read(path: &Path) -> anyhow::Result<Bytes> {
 
 /// Returns a UTF-8 file's text, without a byte-order mark or the white space around it.
 pub fn text(path: &Path) -> anyhow::Result<String> {
-    let text = String::from_utf8(read(path)?.into()).with_context(|| format!("{} is not UTF-8", path.display()))?;
+    let text =
+        String::from_utf8(read(path)?.into()).with_context(|| format!("{} is not UTF-8", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').trim().into())
 }
 
 /// Returns the JSON value in a file, as it is written.
 pub fn json(path: &Path) -> anyhow::Result<Bytes> {
     let text = text(path)?;
-    serde_json::from_str::<&RawValue>(&text).with_context(|| format!("{} is not valid JSON", path.display()))?;
+    serde_json::from_str::<&RawValue>(&text)
+        .with_context(|| format!("{} is not valid JSON", path.display()))?;
     Ok(text.into())
 }
 
@@ -53,14 +55,18 @@ pub fn segments(path: &Path) -> anyhow::Result<Vec<(String, Bytes)>> {
     let values: Vec<&RawValue> = match text.first() {
         None => anyhow::bail!("{} is empty", path.display()),
         Some(b'[') => serde_json::from_slice(&text).with_context(invalid)?,
-        Some(_) => serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<_, _>>().with_context(invalid)?,
+        Some(_) => serde_json::Deserializer::from_slice(&text)
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .with_context(invalid)?,
     };
     let slice = |value: &RawValue| text.slice_ref(value.get().as_bytes());
     if values.first().is_none_or(|first| serde_json::from_str::<Listed>(first.get()).is_err()) {
         return Ok(values.into_iter().map(|value| (String::new(), slice(value))).collect());
     }
     let listed = values.into_iter().zip(1..).map(|(value, number)| {
-        let listed: Listed = serde_json::from_str(value.get()).with_context(|| format!("{}: segment {number}", path.display()))?;
+        let listed: Listed = serde_json::from_str(value.get())
+            .with_context(|| format!("{}: segment {number}", path.display()))?;
         Ok((listed.id, slice(listed.payload)))
     });
     listed.collect()

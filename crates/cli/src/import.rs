@@ -9,7 +9,10 @@ use dolmen_dump::{Item, Source};
 use dolmen_model::layout::TableLayout;
 use dolmen_proto::import_rows_request::Part;
 use dolmen_proto::value::Kind;
-use dolmen_proto::{Column, ImportBatch, ImportEnd, ImportOptions, ImportRow, ImportRowsRequest, ImportTable, ImportTotal, Value};
+use dolmen_proto::{
+    Column, ImportBatch, ImportEnd, ImportOptions, ImportRow, ImportRowsRequest, ImportTable, ImportTotal,
+    Value,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -54,11 +57,15 @@ pub fn renamed_table(text: &str) -> anyhow::Result<(&'static TableLayout, String
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
         let client = self.session.client()?;
-        let source = Source::open(&self.source, dolmen_dump::Options { tables: self.table, base: self.base, skip: self.skip_table })?;
+        let source = Source::open(
+            &self.source,
+            dolmen_dump::Options { tables: self.table, base: self.base, skip: self.skip_table },
+        )?;
         let style = ProgressStyle::with_template("{wide_bar} {percent}% {msg} ({eta} left)")?;
         let bar = ProgressBar::new(source.bytes_total()).with_style(style);
         let (parts, queued) = mpsc::channel(4);
-        let mut sender = Sender { parts, bar: bar.clone(), totals: BTreeMap::new(), batch: Vec::new(), batch_bytes: 0 };
+        let mut sender =
+            Sender { parts, bar: bar.clone(), totals: BTreeMap::new(), batch: Vec::new(), batch_bytes: 0 };
         let options = ImportOptions { overwrite: self.overwrite, keep_bad_segments: self.keep_bad_segments };
         let (report, mut fault) = oneshot::channel();
         // A fault of the source is reported first. Only then does the stream end, without its totals,
@@ -70,7 +77,9 @@ impl Import {
             return Err(fault).context("nothing was imported");
         }
         let imported = imported.map_err(|error| match error {
-            dolmen_client::Error::MayHaveHappened { .. } => anyhow::Error::new(error).context("run the import again, which is safe"),
+            dolmen_client::Error::MayHaveHappened { .. } => {
+                anyhow::Error::new(error).context("run the import again, which is safe")
+            }
             _ => anyhow::Error::new(error).context("nothing was imported"),
         })?;
         if self.session.output == Format::Json {
@@ -98,7 +107,9 @@ impl Sender {
         let (mut suffix, mut rows) = ("", 0u64);
         while let Some(item) = source.next().filter(|_| !self.parts.is_closed()) {
             match item? {
-                Item::Notice(notice) => self.bar.suspend(|| eprintln!("note: {}", output::printable(&notice))),
+                Item::Notice(notice) => {
+                    self.bar.suspend(|| eprintln!("note: {}", output::printable(&notice)))
+                }
                 Item::Serial { layout, last_value } => self.total(layout.suffix).last_serial = last_value,
                 Item::Table(table) => {
                     suffix = table.layout.suffix;
@@ -107,7 +118,10 @@ impl Sender {
                     self.send(Part::Table(table_message(table)));
                 }
                 Item::Row(row) => {
-                    let row = ImportRow { line: row.line, values: row.values.into_iter().map(value_message).collect() };
+                    let row = ImportRow {
+                        line: row.line,
+                        values: row.values.into_iter().map(value_message).collect(),
+                    };
                     self.total(suffix).add(&row.values);
                     self.batch_bytes += self.batch.push_mut(row).encoded_len();
                     if self.batch_bytes >= BATCH_BYTES {
@@ -116,7 +130,10 @@ impl Sender {
                     }
                     rows += 1;
                     if rows.is_multiple_of(ROWS_PER_LINE) && self.bar.is_hidden() {
-                        eprintln!("{rows} rows, {}% of the source", 100 * source.bytes_read() / source.bytes_total().max(1));
+                        eprintln!(
+                            "{rows} rows, {}% of the source",
+                            100 * source.bytes_read() / source.bytes_total().max(1)
+                        );
                     }
                 }
             }
@@ -129,7 +146,9 @@ impl Sender {
     }
 
     fn total(&mut self, suffix: &'static str) -> &mut ImportTotal {
-        self.totals.entry(suffix).or_insert_with(|| ImportTotal { suffix: suffix.into(), ..Default::default() })
+        self.totals
+            .entry(suffix)
+            .or_insert_with(|| ImportTotal { suffix: suffix.into(), ..Default::default() })
     }
 
     fn flush(&mut self) {
@@ -146,7 +165,10 @@ impl Sender {
 }
 
 fn table_message(table: dolmen_dump::Table) -> ImportTable {
-    let column = |it: dolmen_dump::Column| Column { name: it.name, r#type: dolmen_druid::tables::column_type(it.sql_type).to_string() };
+    let column = |it: dolmen_dump::Column| Column {
+        name: it.name,
+        r#type: dolmen_druid::tables::column_type(it.sql_type).to_string(),
+    };
     let columns = table.columns.into_iter().map(column).collect();
     ImportTable { suffix: table.layout.suffix.into(), name: table.name, file: table.file, columns }
 }

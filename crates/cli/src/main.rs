@@ -29,7 +29,9 @@ const OUTCOME_UNKNOWN: u8 = 3;
 /// A replicated metadata store for Apache Druid.
 #[derive(Parser)]
 #[command(name = "dolmen", version)]
-#[command(after_help = "Exit codes: 0 it happened; 1 it did not; 2 the command line is wrong; 3 it may have happened.")]
+#[command(
+    after_help = "Exit codes: 0 it happened; 1 it did not; 2 the command line is wrong; 3 it may have happened."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -119,7 +121,11 @@ fn main() -> ExitCode {
     let (code, error) = match run() {
         Ok(()) => (0, None),
         // Whoever reads the output, such as `head`, has seen enough.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => (0, None),
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            (0, None)
+        }
         Err(error) => match error.downcast_ref() {
             Some(dolmen_client::Error::MayHaveHappened { .. }) => (OUTCOME_UNKNOWN, Some(error)),
             _ => (1, Some(error)),

@@ -26,7 +26,11 @@ pub enum Format {
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() { escaped.extend(character.escape_default()) } else { escaped.push(character) }
+        if character.is_control() {
+            escaped.extend(character.escape_default())
+        } else {
+            escaped.push(character)
+        }
     }
     escaped
 }
@@ -73,7 +77,11 @@ pub struct Table {
 impl Table {
     /// Starts a table of the named fields, or of all that the first row has.
     pub fn new(columns: &[&str]) -> Table {
-        Table { out: TabWriter::new(Vec::new()), columns: columns.iter().map(|&it| it.into()).collect(), rows: 0 }
+        Table {
+            out: TabWriter::new(Vec::new()),
+            columns: columns.iter().map(|&it| it.into()).collect(),
+            rows: 0,
+        }
     }
 
     pub fn add(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
@@ -82,7 +90,8 @@ impl Table {
             if self.columns.is_empty() {
                 self.columns.extend(item.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
             }
-            let headings: Vec<String> = self.columns.iter().map(|column| printable(column).to_uppercase()).collect();
+            let headings: Vec<String> =
+                self.columns.iter().map(|column| printable(column).to_uppercase()).collect();
             writeln!(self.out, "{}", headings.join("\t"))?;
         }
         let cell = |column: &String| match (&item[column], text(&item[column])) {

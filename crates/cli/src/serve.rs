@@ -77,7 +77,13 @@ pub struct Secret {
     #[arg(long, env = "DOLMEN_CLUSTER_SECRET_FILE", value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
     /// The secret itself. Other users of this machine can see arguments, so prefer the variable or the file.
-    #[arg(long, env = "DOLMEN_CLUSTER_SECRET", hide_env_values = true, hide_default_value = true, value_name = "SECRET")]
+    #[arg(
+        long,
+        env = "DOLMEN_CLUSTER_SECRET",
+        hide_env_values = true,
+        hide_default_value = true,
+        value_name = "SECRET"
+    )]
     cluster_secret: Option<String>,
 }
 
@@ -86,13 +92,16 @@ impl Secret {
         match (self.cluster_secret, self.cluster_secret_file) {
             (Some(secret), _) => Ok(secret),
             (None, Some(path)) => files::text(&path),
-            (None, None) => bail!("the cluster secret is required; pass --cluster-secret-file or set DOLMEN_CLUSTER_SECRET"),
+            (None, None) => bail!(
+                "the cluster secret is required; pass --cluster-secret-file or set DOLMEN_CLUSTER_SECRET"
+            ),
         }
     }
 }
 
 fn peer_address(text: &str) -> Result<(NodeId, String), &'static str> {
-    let parsed = text.split_once('=').and_then(|(id, address)| Some((id.trim().parse().ok()?, address.trim().into())));
+    let parsed =
+        text.split_once('=').and_then(|(id, address)| Some((id.trim().parse().ok()?, address.trim().into())));
     parsed.ok_or("expected ID=HOST:PORT")
 }
 
@@ -110,7 +119,8 @@ pub fn with_defaults_from(path: &Path, command: clap::Command) -> anyhow::Result
         let is_known = id != "config" && serve.get_arguments().any(|argument| argument.get_id() == &id);
         ensure!(is_known, "{}: there is no option {key}; `dolmen serve --help` lists them", path.display());
         let values = value.as_array().cloned().unwrap_or_else(|| vec![value]);
-        let texts = values.iter().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let texts =
+            values.iter().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         serve = serve.mut_arg(id, |argument| argument.default_values(texts));
     }
     Ok(command.mut_subcommand("serve", |_| serve))
@@ -154,7 +164,9 @@ impl Serve {
             _ => bail!("TLS needs all of --tls-cert, --tls-key and --tls-ca"),
         };
         Ok(Config {
-            data_dir: self.data_dir.context("a data directory is required; pass --data-dir or set DOLMEN_DATA_DIR")?,
+            data_dir: self
+                .data_dir
+                .context("a data directory is required; pass --data-dir or set DOLMEN_DATA_DIR")?,
             listen: self.listen,
             http_listen: self.http_listen,
             peer_listen: self.peer_listen,

@@ -32,7 +32,13 @@ impl<V: Verb> Connection<V> {
 #[command(next_help_heading = "Connection and output")]
 pub struct Session {
     /// The nodes' gRPC addresses, separated by commas.
-    #[arg(long, global = true, env = "DOLMEN_ENDPOINTS", value_delimiter = ',', default_value = "http://127.0.0.1:7460")]
+    #[arg(
+        long,
+        global = true,
+        env = "DOLMEN_ENDPOINTS",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7460"
+    )]
     pub endpoints: Vec<String>,
     /// A user's token. Other users of this machine can see arguments, so prefer the variable.
     #[arg(long, global = true, env = "DOLMEN_TOKEN", hide_env_values = true)]
@@ -73,7 +79,10 @@ impl Reason {
 
 impl Session {
     pub fn options(&self) -> anyhow::Result<Options> {
-        Ok(Options { patience: self.patience, authority: self.tls_ca.as_deref().map(files::read).transpose()?.map(Into::into) })
+        Ok(Options {
+            patience: self.patience,
+            authority: self.tls_ca.as_deref().map(files::read).transpose()?.map(Into::into),
+        })
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {
@@ -82,7 +91,8 @@ impl Session {
     }
 
     fn with_consistency<R: ReadRequest>(&self, mut request: R) -> R {
-        *request.consistency_field() = if self.local { Consistency::Local } else { Consistency::Linearizable } as i32;
+        *request.consistency_field() =
+            if self.local { Consistency::Local } else { Consistency::Linearizable } as i32;
         request
     }
 
@@ -90,12 +100,19 @@ impl Session {
         Ok(self.client()?.read(self.with_consistency(request)).await?)
     }
 
-    pub fn stream<R: ListRequest>(&self, request: R) -> anyhow::Result<BoxStream<'static, Result<R::Item, Error>>> {
+    pub fn stream<R: ListRequest>(
+        &self,
+        request: R,
+    ) -> anyhow::Result<BoxStream<'static, Result<R::Item, Error>>> {
         Ok(self.client()?.list(self.with_consistency(request)))
     }
 
     /// Prints a list. A table has only the named columns, or all if none are named.
-    pub async fn list<R: ListRequest<Item: Serialize>>(&self, request: R, columns: &[&str]) -> anyhow::Result<()> {
+    pub async fn list<R: ListRequest<Item: Serialize>>(
+        &self,
+        request: R,
+        columns: &[&str],
+    ) -> anyhow::Result<()> {
         output::list(self.output, self.stream(request)?, columns).await
     }
 
@@ -103,7 +120,8 @@ impl Session {
         *request.request_id() = self.request_id.clone().map(|id| RequestId { id, deadline_ms: 0 });
         self.client()?.write(request).await.map_err(|error| match &error {
             Error::MayHaveHappened { request_id: Some(RequestId { id, .. }), .. } => {
-                let advice = format!("to settle it, run the command again within 15 minutes, with --request-id {id}");
+                let advice =
+                    format!("to settle it, run the command again within 15 minutes, with --request-id {id}");
                 anyhow::Error::new(error).context(advice)
             }
             _ => error.into(),

@@ -2,7 +2,9 @@
 
 use clap::Subcommand;
 use dolmen_model::layout::TableLayout;
-use dolmen_proto::{FeedPosition, ListRowsRequest, ListTablesRequest, SetTableNamesRequest, WatchChangesRequest};
+use dolmen_proto::{
+    FeedPosition, ListRowsRequest, ListTablesRequest, SetTableNamesRequest, WatchChangesRequest,
+};
 use futures::TryStreamExt;
 
 use crate::druid::Limit;
@@ -46,27 +48,49 @@ impl Verb for Table {
             Table::Rows { table, limit } => {
                 let (schema, table) = table.split_once('.').unwrap_or(("", &table));
                 let limit = limit.count();
-                session.list(ListRowsRequest { schema: schema.into(), table: table.into(), limit, ..Default::default() }, &[]).await
+                session
+                    .list(
+                        ListRowsRequest {
+                            schema: schema.into(),
+                            table: table.into(),
+                            limit,
+                            ..Default::default()
+                        },
+                        &[],
+                    )
+                    .await
             }
             Table::Watch { tables, after } => watch(session, tables, after).await,
             Table::SetNames { base, table } => {
                 let names = table.into_iter().map(|(layout, name)| (layout.suffix.into(), name)).collect();
-                session.write(SetTableNamesRequest { base, names, request_id: None }, |_| "The names are set.".into()).await
+                session
+                    .write(SetTableNamesRequest { base, names, request_id: None }, |_| {
+                        "The names are set.".into()
+                    })
+                    .await
             }
         }
     }
 }
 
 async fn watch(session: &Session, tables: Vec<String>, after: Option<u64>) -> anyhow::Result<()> {
-    let from = after.map(|revision| FeedPosition { revision: revision.saturating_add(1), ..Default::default() });
-    let mut messages = session.client()?.watch(WatchChangesRequest { from, tables, omit_payloads: session.output == Format::Table });
+    let from =
+        after.map(|revision| FeedPosition { revision: revision.saturating_add(1), ..Default::default() });
+    let mut messages = session.client()?.watch(WatchChangesRequest {
+        from,
+        tables,
+        omit_payloads: session.output == Format::Table,
+    });
     while let Some(message) = messages.try_next().await? {
         if session.output == Format::Json {
             output::json(&message)?;
             continue;
         }
         let commit = format!("{} {} {}", message.revision, message.time, message.user);
-        message.dropped_tables.iter().try_for_each(|table| output::line(&format!("{commit} drop {table}")))?;
+        message
+            .dropped_tables
+            .iter()
+            .try_for_each(|table| output::line(&format!("{commit} drop {table}")))?;
         for change in &message.changes {
             let (verb, row) = match (&change.before, &change.after) {
                 (None, row) => ("insert", row),

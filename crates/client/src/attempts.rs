@@ -28,7 +28,15 @@ pub(crate) struct Attempts {
 impl Attempts {
     pub fn new(nodes: Arc<Nodes>, patience: Duration) -> Attempts {
         let current = nodes.preferred();
-        Attempts { nodes, patience, started: Instant::now(), current, failures: 0, is_in_doubt: false, refusal: None }
+        Attempts {
+            nodes,
+            patience,
+            started: Instant::now(),
+            current,
+            failures: 0,
+            is_in_doubt: false,
+            refusal: None,
+        }
     }
 
     pub fn node(&self) -> &Node {
@@ -73,14 +81,19 @@ impl Attempts {
     }
 
     fn error(&self, status: Status) -> Error {
-        if self.is_in_doubt { Error::MayHaveHappened { status, request_id: None } } else { Error::NotHappened(status) }
+        if self.is_in_doubt {
+            Error::MayHaveHappened { status, request_id: None }
+        } else {
+            Error::NotHappened(status)
+        }
     }
 
     /// Names the node in a failure that is about the node or the way to it.
     fn describe(&self, status: Status) -> Status {
         let endpoint = &self.node().endpoint;
         if !status.metadata().contains_key(OUTCOME_TRAILER) {
-            let cause = causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+            let cause =
+                causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
             Status::unavailable(format!("no answer from {endpoint}: {cause}"))
         } else if status.code() == Code::Unavailable {
             Status::unavailable(format!("{endpoint}: {}", status.message()))

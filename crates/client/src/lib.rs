@@ -28,7 +28,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use dolmen_proto as proto;
 use dolmen_proto::{
-    ListRequest, Method, REQUEST_BYTES_MAX, ReadRequest, RequestId, WatchChangesRequest, WatchChangesResponse, WriteRequest,
+    ListRequest, Method, REQUEST_BYTES_MAX, ReadRequest, RequestId, WatchChangesRequest,
+    WatchChangesResponse, WriteRequest,
 };
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -70,16 +71,23 @@ impl Client {
     }
 
     /// Like [`Client::new`], with options.
-    pub fn with_options(endpoints: impl IntoIterator<Item = impl AsRef<str>>, token: &str, options: Options) -> Result<Client, Error> {
+    pub fn with_options(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        token: &str,
+        options: Options,
+    ) -> Result<Client, Error> {
         let nodes = Nodes::new(endpoints, token, options.authority.as_deref());
         Ok(Client { nodes: Arc::new(nodes.map_err(Error::invalid)?), patience: options.patience })
     }
 
     /// Makes a write, once. It gets a random request id unless it has one.
     pub async fn write<R: WriteRequest>(&self, mut request: R) -> Result<R::Response, Error> {
-        let id = request.request_id().get_or_insert_with(|| RequestId { id: hex::encode(rand::random::<[u8; 16]>()), deadline_ms: 0 });
+        let id = request
+            .request_id()
+            .get_or_insert_with(|| RequestId { id: hex::encode(rand::random::<[u8; 16]>()), deadline_ms: 0 });
         if id.deadline_ms == 0 {
-            let deadline = (SystemTime::now() + WRITE_DEADLINE).duration_since(UNIX_EPOCH).unwrap_or_default();
+            let deadline =
+                (SystemTime::now() + WRITE_DEADLINE).duration_since(UNIX_EPOCH).unwrap_or_default();
             id.deadline_ms = deadline.as_millis() as i64;
         }
         let request_id = Some(id.clone());
@@ -98,7 +106,9 @@ impl Client {
     pub async fn repeat<R: Method>(&self, request: R) -> Result<R::Response, Error> {
         let bytes = request.encoded_len();
         if bytes > REQUEST_BYTES_MAX {
-            return Err(Error::invalid(format!("the request has {bytes} bytes, and the limit is {REQUEST_BYTES_MAX}")));
+            return Err(Error::invalid(format!(
+                "the request has {bytes} bytes, and the limit is {REQUEST_BYTES_MAX}"
+            )));
         }
         let mut attempts = self.attempts();
         loop {
@@ -138,7 +148,10 @@ impl Client {
     /// Follows the change feed. If its node fails, it goes on at another with no gap and no repeat.
     ///
     /// The first message has no changes, and tells where the feed starts.
-    pub fn watch(&self, mut request: WatchChangesRequest) -> BoxStream<'static, Result<WatchChangesResponse, Error>> {
+    pub fn watch(
+        &self,
+        mut request: WatchChangesRequest,
+    ) -> BoxStream<'static, Result<WatchChangesResponse, Error>> {
         let client = self.clone();
         let messages = async_stream::try_stream! {
             let mut attempts = client.attempts();
@@ -166,7 +179,10 @@ impl Client {
     }
 
     /// Sends a stream of requests to a node that has a majority. It is not sent again if that node fails.
-    pub async fn upload<R: Method>(&self, requests: impl Stream<Item = R> + Send + 'static) -> Result<R::Response, Error> {
+    pub async fn upload<R: Method>(
+        &self,
+        requests: impl Stream<Item = R> + Send + 'static,
+    ) -> Result<R::Response, Error> {
         self.read(proto::GetClusterStatusRequest::default()).await?;
         let mut attempts = self.attempts();
         attempts.node().upload(requests).await.map_err(|status| attempts.give_up(status))

@@ -32,9 +32,14 @@ pub(crate) struct Node {
 }
 
 impl Nodes {
-    pub fn new(endpoints: impl IntoIterator<Item = impl AsRef<str>>, token: &str, authority: Option<&[u8]>) -> Result<Nodes, String> {
+    pub fn new(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        token: &str,
+        authority: Option<&[u8]>,
+    ) -> Result<Nodes, String> {
         let authorization = format!("Bearer {}", token.trim()).parse();
-        let authorization: AsciiMetadataValue = authorization.map_err(|_| "the token has characters that no token has")?;
+        let authorization: AsciiMetadataValue =
+            authorization.map_err(|_| "the token has characters that no token has")?;
         let mut nodes = Vec::new();
         for endpoint in endpoints {
             let endpoint = match endpoint.as_ref().trim() {
@@ -42,7 +47,8 @@ impl Nodes {
                 url if url.contains("://") => url.to_owned(),
                 address => format!("{}://{address}", if authority.is_some() { "https" } else { "http" }),
             };
-            let channel = connect(&endpoint, authority).map_err(|cause| format!("endpoint {endpoint}: {cause}"))?;
+            let channel =
+                connect(&endpoint, authority).map_err(|cause| format!("endpoint {endpoint}: {cause}"))?;
             nodes.push(Node { endpoint, channel, authorization: authorization.clone() });
         }
         if nodes.is_empty() {
@@ -75,8 +81,12 @@ fn connect(url: &str, authority: Option<&[u8]>) -> Result<Channel, Box<dyn std::
     let endpoint = Endpoint::from_shared(url.to_owned())?;
     let endpoint = match (endpoint.uri().scheme_str(), authority) {
         (Some("http"), _) => endpoint,
-        (Some("https"), Some(pem)) => endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))?,
-        (Some("https"), None) => return Err("https needs the certificate of the authority that signed the node's".into()),
+        (Some("https"), Some(pem)) => {
+            endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))?
+        }
+        (Some("https"), None) => {
+            return Err("https needs the certificate of the authority that signed the node's".into());
+        }
         _ => return Err("it must start with http:// or https://".into()),
     };
     Ok(endpoint
@@ -103,15 +113,25 @@ impl Node {
     }
 
     /// Starts a stream, and returns its first message with the rest.
-    pub async fn open<R: Method>(&self, request: R) -> Result<(Option<R::Response>, Streaming<R::Response>), Status> {
+    pub async fn open<R: Method>(
+        &self,
+        request: R,
+    ) -> Result<(Option<R::Response>, Streaming<R::Response>), Status> {
         let (mut grpc, request) = self.prepare(request).await?;
-        let response = grpc.server_streaming(request, PathAndQuery::from_static(R::PATH), ProstCodec::default()).await?;
+        let response =
+            grpc.server_streaming(request, PathAndQuery::from_static(R::PATH), ProstCodec::default()).await?;
         let mut messages = response.into_inner();
         Ok((messages.message().await?, messages))
     }
 
-    pub async fn upload<R: Method>(&self, requests: impl Stream<Item = R> + Send + 'static) -> Result<R::Response, Status> {
+    pub async fn upload<R: Method>(
+        &self,
+        requests: impl Stream<Item = R> + Send + 'static,
+    ) -> Result<R::Response, Status> {
         let (mut grpc, request) = self.prepare(requests).await?;
-        Ok(grpc.client_streaming(request, PathAndQuery::from_static(R::PATH), ProstCodec::default()).await?.into_inner())
+        Ok(grpc
+            .client_streaming(request, PathAndQuery::from_static(R::PATH), ProstCodec::default())
+            .await?
+            .into_inner())
     }
 }

@@ -38,7 +38,10 @@ pub fn describe(datasource: &str, plan: &Plan<'_>) -> BTreeMap<Interval, Compact
 }
 
 fn interval_of(row: &Row) -> Result<Interval> {
-    Ok(Interval { start: Instant::from_millis(row.integer("start_ms")?), end: Instant::from_millis(row.integer("end_ms")?) })
+    Ok(Interval {
+        start: Instant::from_millis(row.integer("start_ms")?),
+        end: Instant::from_millis(row.integer("end_ms")?),
+    })
 }
 
 /// Makes a datasource's stored jobs equal to those planned. The caller holds the lock on its spec.
@@ -84,7 +87,8 @@ fn job(row: Row) -> Result<CompactionJob> {
     let datasource = row.text("datasource")?;
     // Druid's task ids have at most 255 characters.
     let id = format!("dolmen_compact_{datasource:.200}_{}", row.integer("number")?);
-    let task = serde_json::from_slice(&row.bytes("task")?).map_err(|cause| Error::stored(format!("job {id}"), cause))?;
+    let task = serde_json::from_slice(&row.bytes("task")?)
+        .map_err(|cause| Error::stored(format!("job {id}"), cause))?;
     Ok(CompactionJob {
         datasource: datasource.into(),
         interval: interval_of(&row)?.to_string(),
@@ -103,7 +107,9 @@ pub fn list_jobs(reader: &Reader, request: &ListCompactionJobsRequest) -> Result
     let mut listings = Vec::new();
     for spec in tables::rows(reader, SPECS, |query| matching(query, "datasource", &request.datasource))? {
         let datasource = spec?.value("datasource")?;
-        let newest_first = |query: Query| query.equals("datasource", datasource).ordered_by("start_ms", Direction::Descending);
+        let newest_first = |query: Query| {
+            query.equals("datasource", datasource).ordered_by("start_ms", Direction::Descending)
+        };
         listings.push(tables::rows(reader, JOBS, newest_first)?);
     }
     Ok(Box::new(listings.into_iter().flatten().map(|row| job(row?))))

@@ -14,8 +14,8 @@ use dolmen_proto::{CompactionJob, CompactionSupervisor, ListIndexingStatesReques
 use dolmen_raft::{Leadership, blocking};
 use dolmen_store::{Actor, FeedPosition, Isolation, Reader, Request, Store};
 
-use crate::specs::{self, PLANNING};
 use crate::jobs;
+use crate::specs::{self, PLANNING};
 use crate::tables::{self, SPECS};
 
 const ROUND_PAUSE: Duration = Duration::from_millis(200);
@@ -87,14 +87,17 @@ impl Planner<'_> {
         let now = Instant::from_millis(self.store.now_ms());
         for supervisor in specs::list(&reader, &Default::default())? {
             let supervisor = supervisor?;
-            let tiers = || Spec::parse(&supervisor.spec).map_or_else(|_| Vec::new(), |spec| tiers_at(&spec, now));
+            let tiers =
+                || Spec::parse(&supervisor.spec).map_or_else(|_| Vec::new(), |spec| tiers_at(&spec, now));
             let is_due = supervisor.state == PLANNING
                 || changed.as_ref().is_none_or(|changed| changed.contains(&supervisor.datasource))
                 || (check_tiers && self.tiers.get(&supervisor.datasource) != Some(&tiers()));
             if is_due {
                 let outcome = match blocking::run(|| plan_spec(&reader, &supervisor.spec, now)) {
                     Err(error @ Error::Store(dolmen_store::Error::Storage(_))) => return Err(error),
-                    Err(error) => Outcome { state: "failing", problems: vec![error.to_string()], jobs: BTreeMap::new() },
+                    Err(error) => {
+                        Outcome { state: "failing", problems: vec![error.to_string()], jobs: BTreeMap::new() }
+                    }
                     Ok(outcome) => outcome,
                 };
                 blocking::run_async(self.save(&supervisor, outcome)).await?;
@@ -107,7 +110,9 @@ impl Planner<'_> {
 
     /// Returns the datasources whose segments or states have changed, or `None` if any may have.
     fn changed_datasources(&self, reader: &Reader) -> Result<Option<BTreeSet<String>>> {
-        let Some(seen) = self.seen.filter(|&seen| reader.catalog_changed_at() <= seen) else { return Ok(None) };
+        let Some(seen) = self.seen.filter(|&seen| reader.catalog_changed_at() <= seen) else {
+            return Ok(None);
+        };
         let mut inputs = Vec::new();
         for layout in [&SEGMENTS, &INDEXING_STATES] {
             if let Some(table) = dolmen_druid::tables::find(reader, layout)?
@@ -122,7 +127,9 @@ impl Planner<'_> {
         }
         let Ok(events) = reader.changes(FeedPosition::after(seen)) else { return Ok(None) };
         for event in events {
-            let Some(change) = event?.change.filter(|change| inputs.contains(&change.table.name)) else { continue };
+            let Some(change) = event?.change.filter(|change| inputs.contains(&change.table.name)) else {
+                continue;
+            };
             let rows = change.before.iter().chain(&change.after);
             changed.extend(rows.filter_map(|row| row.optional_text("datasource")).map(str::to_owned));
         }
@@ -131,17 +138,21 @@ impl Planner<'_> {
 
     /// Stores an outcome, unless the spec or the leader has changed since it was planned.
     async fn save(&self, supervisor: &CompactionSupervisor, outcome: Outcome) -> Result<()> {
-        let mut transaction = self.store.begin(Actor::internal("compaction"), Isolation::ReadCommitted).await?;
+        let mut transaction =
+            self.store.begin(Actor::internal("compaction"), Isolation::ReadCommitted).await?;
         let (specs, jobs) = tables::open(&mut transaction).await?;
-        let Some(row) = transaction.get_for_update(&specs, &[supervisor.datasource.as_str().into()]).await? else {
+        let Some(row) = transaction.get_for_update(&specs, &[supervisor.datasource.as_str().into()]).await?
+        else {
             return Ok(());
         };
-        if row.bytes("spec")? != supervisor.spec || self.store.replica().leadership() != Some(self.leadership) {
+        if row.bytes("spec")? != supervisor.spec || self.store.replica().leadership() != Some(self.leadership)
+        {
             return Ok(());
         }
         jobs::store(&mut transaction, &jobs, &supervisor.datasource, outcome.jobs).await?;
         if row.text("state")? != outcome.state || tables::strings(&row, "problems")? != outcome.problems {
-            let values = vec![("state", outcome.state.into()), ("problems", tables::strings_value(&outcome.problems))];
+            let values =
+                vec![("state", outcome.state.into()), ("problems", tables::strings_value(&outcome.problems))];
             transaction.update(&row, values).await?;
         }
         transaction.commit(&Request::default(), Bytes::new()).await?;
@@ -175,12 +186,20 @@ fn plan_spec(reader: &Reader, spec: &[u8], now: Instant) -> Result<Outcome> {
     }
     let request = ListIndexingStatesRequest { datasource: spec.data_source().into(), ..Default::default() };
     let states = dolmen_druid::segments::list_indexing_states(reader, &request)?;
-    let indexing_states = states.map(|state| state.map(|it| (it.fingerprint, it.payload.into()))).collect::<Result<_>>()?;
+    let indexing_states =
+        states.map(|state| state.map(|it| (it.fingerprint, it.payload.into()))).collect::<Result<_>>()?;
 
-    let plan = plan(&spec, Input { segments: &segments, indexing_states: &indexing_states, held_back: &held_back }, now);
+    let plan = plan(
+        &spec,
+        Input { segments: &segments, indexing_states: &indexing_states, held_back: &held_back },
+        now,
+    );
     // Waiting at the edge of a tier is how a cascade works, and the other two have been said.
     let is_problem = |reason: &SkipReason| {
-        !matches!(reason, SkipReason::CrossesTier { .. } | SkipReason::HeldBack { .. } | SkipReason::Suspended)
+        !matches!(
+            reason,
+            SkipReason::CrossesTier { .. } | SkipReason::HeldBack { .. } | SkipReason::Suspended
+        )
     };
     let skips = plan.skipped.iter().filter(|skipped| is_problem(&skipped.reason));
     problems.extend(skips.map(|skipped| format!("{} is skipped: {}", skipped.interval, skipped.reason)));

@@ -16,7 +16,10 @@ use crate::tables::{self, SPECS};
 pub const PLANNING: &str = "planning";
 
 /// Stores a spec, in place of the datasource's earlier one.
-pub async fn submit(transaction: &mut Transaction, request: &SubmitCompactionRequest) -> Result<SubmitCompactionResponse> {
+pub async fn submit(
+    transaction: &mut Transaction,
+    request: &SubmitCompactionRequest,
+) -> Result<SubmitCompactionResponse> {
     let spec = Spec::parse(&request.spec).map_err(|error| Error::Invalid(error.to_string()))?;
     let (id, datasource) = (spec.id().to_string(), spec.data_source().to_owned());
     let (specs, _) = tables::open(transaction).await?;
@@ -29,12 +32,21 @@ pub async fn submit(transaction: &mut Transaction, request: &SubmitCompactionReq
         ("spec", request.spec.clone().into()),
     ];
     transaction.upsert(&specs, row).await?;
-    audit::record(transaction, &request.audit, Subject { r#type: "compaction.submit", key: &datasource }, &request.spec).await?;
+    audit::record(
+        transaction,
+        &request.audit,
+        Subject { r#type: "compaction.submit", key: &datasource },
+        &request.spec,
+    )
+    .await?;
     Ok(SubmitCompactionResponse { id, datasource, revision: 0 })
 }
 
 /// Removes a datasource's spec and its jobs.
-pub async fn terminate(transaction: &mut Transaction, request: &TerminateCompactionRequest) -> Result<TerminateCompactionResponse> {
+pub async fn terminate(
+    transaction: &mut Transaction,
+    request: &TerminateCompactionRequest,
+) -> Result<TerminateCompactionResponse> {
     let datasource = input::required("datasource", &request.datasource)?;
     let (specs, jobs) = tables::open(transaction).await?;
     let row = transaction.get_for_update(&specs, &[datasource.into()]).await?;

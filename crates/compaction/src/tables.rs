@@ -14,7 +14,14 @@ pub(crate) async fn open(transaction: &mut Transaction) -> Result<(Arc<Table>, A
     let text = |name| Column::new(name, Type::Text);
     let number = |name| Column::new(name, Type::BigInt);
     let json = |name| Column::new(name, Type::Bytes);
-    let specs = vec![text("datasource"), text("id"), text("submitted"), text("state"), json("problems"), json("spec")];
+    let specs = vec![
+        text("datasource"),
+        text("id"),
+        text("submitted"),
+        text("state"),
+        json("problems"),
+        json("spec"),
+    ];
     let jobs = vec![
         text("datasource"),
         number("start_ms"),
@@ -29,7 +36,9 @@ pub(crate) async fn open(transaction: &mut Transaction) -> Result<(Arc<Table>, A
     ];
     Ok((
         transaction.table_or_create(TableSpec::new(SCHEMA, SPECS, specs, &["datasource"])).await?,
-        transaction.table_or_create(TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"])).await?,
+        transaction
+            .table_or_create(TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"]))
+            .await?,
     ))
 }
 

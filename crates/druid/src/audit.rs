@@ -2,7 +2,9 @@
 
 use dolmen_model::layout::AUDIT;
 use dolmen_model::{Instant, Interval};
-use dolmen_proto::{AddAuditEntryRequest, AddAuditEntryResponse, AuditEntry, AuditInfo, ListAuditEntriesRequest};
+use dolmen_proto::{
+    AddAuditEntryRequest, AddAuditEntryResponse, AuditEntry, AuditInfo, ListAuditEntriesRequest,
+};
 use dolmen_store::{Direction, Query, Reader, Row, Transaction};
 use serde_json::json;
 
@@ -21,7 +23,12 @@ pub struct Subject<'a> {
 }
 
 /// Adds an audit row to the transaction that it describes.
-pub async fn record(transaction: &mut Transaction, info: &Option<AuditInfo>, subject: Subject<'_>, payload: &[u8]) -> Result<()> {
+pub async fn record(
+    transaction: &mut Transaction,
+    info: &Option<AuditInfo>,
+    subject: Subject<'_>,
+    payload: &[u8],
+) -> Result<()> {
     let table = tables::open(transaction, &AUDIT).await?;
     let user = transaction.actor().user.clone();
     let author = info.as_ref().and_then(|info| input::given(&info.author)).unwrap_or(&user);
@@ -52,8 +59,14 @@ pub async fn record(transaction: &mut Transaction, info: &Option<AuditInfo>, sub
 }
 
 /// Records something that was done elsewhere.
-pub async fn add(transaction: &mut Transaction, request: &AddAuditEntryRequest) -> Result<AddAuditEntryResponse> {
-    let subject = Subject { r#type: input::required("type", &request.r#type)?, key: input::required("key", &request.key)? };
+pub async fn add(
+    transaction: &mut Transaction,
+    request: &AddAuditEntryRequest,
+) -> Result<AddAuditEntryResponse> {
+    let subject = Subject {
+        r#type: input::required("type", &request.r#type)?,
+        key: input::required("key", &request.key)?,
+    };
     record(transaction, &request.audit, subject, request.payload.as_bytes()).await?;
     Ok(Default::default())
 }

@@ -41,7 +41,10 @@ fn parts(r#type: &str, properties: &Bytes, columns: &Bytes) -> Result<Values<'st
 }
 
 /// Stores a new definition.
-pub async fn create(transaction: &mut Transaction, request: &CreateTableDefRequest) -> Result<CreateTableDefResponse> {
+pub async fn create(
+    transaction: &mut Transaction,
+    request: &CreateTableDefRequest,
+) -> Result<CreateTableDefResponse> {
     let (schema, name) = (&request.schema, &request.name);
     let mut values = parts(input::required("type", &request.r#type)?, &request.properties, &request.columns)?;
     if lock(transaction, schema, name).await?.is_some() {
@@ -56,10 +59,15 @@ pub async fn create(transaction: &mut Transaction, request: &CreateTableDefReque
 }
 
 /// Changes the parts of an active definition that are given.
-pub async fn update(transaction: &mut Transaction, request: &UpdateTableDefRequest) -> Result<UpdateTableDefResponse> {
+pub async fn update(
+    transaction: &mut Transaction,
+    request: &UpdateTableDefRequest,
+) -> Result<UpdateTableDefResponse> {
     let what = describe(&request.schema, &request.name);
     let mut values = parts(&request.r#type, &request.properties, &request.columns)?;
-    let Some(row) = lock(transaction, &request.schema, &request.name).await? else { return Err(Error::NotFound(what)) };
+    let Some(row) = lock(transaction, &request.schema, &request.name).await? else {
+        return Err(Error::NotFound(what));
+    };
     let version = row.integer("updatetime")?;
     if row.text("state")? != ACTIVE {
         return Err(Error::Refused(format!("{what} is being deleted")));
@@ -75,15 +83,21 @@ pub async fn update(transaction: &mut Transaction, request: &UpdateTableDefReque
 }
 
 /// Removes a definition.
-pub async fn delete(transaction: &mut Transaction, request: &DeleteTableDefRequest) -> Result<DeleteTableDefResponse> {
+pub async fn delete(
+    transaction: &mut Transaction,
+    request: &DeleteTableDefRequest,
+) -> Result<DeleteTableDefResponse> {
     let row = lock(transaction, &request.schema, &request.name).await?;
-    transaction.delete(&row.ok_or_else(|| Error::NotFound(describe(&request.schema, &request.name)))?).await?;
+    transaction
+        .delete(&row.ok_or_else(|| Error::NotFound(describe(&request.schema, &request.name)))?)
+        .await?;
     Ok(Default::default())
 }
 
 /// Lists definitions.
 pub fn list(reader: &Reader, request: &ListTableDefsRequest) -> Result<Listing<TableDef>> {
-    let narrow = |query: Query| matching(matching(query, "schemaname", &request.schema), "name", &request.name);
+    let narrow =
+        |query: Query| matching(matching(query, "schemaname", &request.schema), "name", &request.name);
     tables::list(reader, &TABLE_DEFS, narrow, |row| {
         Ok(TableDef {
             schema: row.text("schemaname")?.into(),

@@ -2,7 +2,9 @@
 
 use dolmen_model::layout::CONFIG;
 use dolmen_proto::config_write::Expected;
-use dolmen_proto::{ConfigEntry, GetConfigRequest, GetConfigResponse, ListConfigRequest, SetConfigRequest, SetConfigResponse};
+use dolmen_proto::{
+    ConfigEntry, GetConfigRequest, GetConfigResponse, ListConfigRequest, SetConfigRequest, SetConfigResponse,
+};
 use dolmen_store::{Reader, Row, Transaction};
 
 use crate::audit::{self, Subject};
@@ -27,13 +29,17 @@ pub fn list(reader: &Reader, _: &ListConfigRequest) -> Result<Listing<ConfigEntr
 pub async fn set(transaction: &mut Transaction, request: &SetConfigRequest) -> Result<SetConfigResponse> {
     input::check_count("values", request.writes.len(), WRITES_MAX)?;
     let table = tables::open(transaction, &CONFIG).await?;
-    transaction.lock_rows(&table, request.writes.iter().map(|write| vec![write.name.as_str().into()])).await?;
+    transaction
+        .lock_rows(&table, request.writes.iter().map(|write| vec![write.name.as_str().into()]))
+        .await?;
     for write in &request.writes {
         let name = input::required("name", &write.name)?;
         let row = transaction.get_for_update(&table, &[name.into()]).await?;
         let is_as_expected = match (&write.expected, &row) {
             (Some(Expected::ExpectedPayload(expected)), Some(row)) => row.bytes("payload")? == expected,
-            (Some(Expected::ExpectedPayload(_)), None) | (Some(Expected::ExpectedAbsent(true)), Some(_)) => false,
+            (Some(Expected::ExpectedPayload(_)), None) | (Some(Expected::ExpectedAbsent(true)), Some(_)) => {
+                false
+            }
             _ => true,
         };
         if !is_as_expected {
@@ -45,7 +51,8 @@ pub async fn set(transaction: &mut Transaction, request: &SetConfigRequest) -> R
             None => _ = transaction.insert(&table, vec![("name", name.into()), payload]).await?,
         }
         if !request.skip_audit {
-            audit::record(transaction, &request.audit, Subject { r#type: name, key: name }, &write.payload).await?;
+            audit::record(transaction, &request.audit, Subject { r#type: name, key: name }, &write.payload)
+                .await?;
         }
     }
     Ok(Default::default())

@@ -42,8 +42,12 @@ impl Error {
     pub(crate) fn at(self, place: impl std::fmt::Display) -> Error {
         use dolmen_store::Error::{DuplicateKey, Invalid, TooLarge};
         match self {
-            Error::Invalid(_) | Error::Store(Invalid(_) | TooLarge { .. }) => Error::Invalid(format!("{place}: {self}")),
-            Error::Refused(_) | Error::Store(DuplicateKey { .. }) => Error::Refused(format!("{place}: {self}")),
+            Error::Invalid(_) | Error::Store(Invalid(_) | TooLarge { .. }) => {
+                Error::Invalid(format!("{place}: {self}"))
+            }
+            Error::Refused(_) | Error::Store(DuplicateKey { .. }) => {
+                Error::Refused(format!("{place}: {self}"))
+            }
             other => other,
         }
     }

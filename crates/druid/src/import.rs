@@ -49,13 +49,16 @@ impl Import {
         let known = known.unwrap_or_else(|| tables::name(transaction, layout));
         if known != name && has_rows(transaction, &known).await? {
             let suffix = layout.suffix;
-            return Err(Error::Refused(format!("the source has Druid's {suffix} in {name}, but this cluster has them in {known}")));
+            return Err(Error::Refused(format!(
+                "the source has Druid's {suffix} in {name}, but this cluster has them in {known}"
+            )));
         }
         let mut table = tables::open_named(transaction, layout, name).await?;
         transaction.lock_table(&table).await?;
         for column in &source.columns {
             if !table.has_column(&column.name) {
-                table = tables::add_column(transaction, &table, &column.name, column.r#type.parse::<Type>()?).await?;
+                table = tables::add_column(transaction, &table, &column.name, column.r#type.parse::<Type>()?)
+                    .await?;
             }
         }
         let target = self.targets.entry(layout.suffix).or_insert_with(|| Target {
@@ -74,7 +77,8 @@ impl Import {
 
     /// Loads a row of the current table.
     pub async fn add_row(&mut self, transaction: &mut Transaction, row: ImportRow) -> Result<()> {
-        let current = self.current.as_ref().and_then(|(suffix, file)| Some((self.targets.get_mut(suffix)?, file)));
+        let current =
+            self.current.as_ref().and_then(|(suffix, file)| Some((self.targets.get_mut(suffix)?, file)));
         let (target, file) = current.ok_or_else(|| Error::Invalid("rows came before their table".into()))?;
         let values = row.values.into_iter().map(values::from_message).collect();
         let added = target.add(transaction, values, self.options, &self.hasher).await;
@@ -91,7 +95,8 @@ impl Import {
         let reader = transaction.reader().await?;
         let mut reports = Vec::new();
         for (suffix, target) in self.targets {
-            let expected = end.totals.iter().find(|total| total.suffix == suffix).cloned().unwrap_or_default();
+            let expected =
+                end.totals.iter().find(|total| total.suffix == suffix).cloned().unwrap_or_default();
             let found = target.read_back(&reader, &self.hasher)?;
             if (found.rows, found.checksum) != (expected.rows, expected.checksum) {
                 return Err(Error::Refused(format!(
@@ -100,9 +105,15 @@ impl Import {
                 )));
             }
             for column in target.table.columns.iter().filter(|column| column.serial) {
-                transaction.advance_serial(&target.table, &column.name, target.highest_id.max(expected.last_serial)).await?;
+                transaction
+                    .advance_serial(&target.table, &column.name, target.highest_id.max(expected.last_serial))
+                    .await?;
             }
-            reports.push(ImportedTable { rows: found.rows, checksum: format!("{:016x}", found.checksum), ..target.report });
+            reports.push(ImportedTable {
+                rows: found.rows,
+                checksum: format!("{:016x}", found.checksum),
+                ..target.report
+            });
         }
         tables::set_awaits_import(transaction, false).await?;
         Ok(reports)
@@ -135,19 +146,33 @@ fn value_of<'a>(values: &'a Values<'_>, column: &str) -> Option<&'a Value> {
 }
 
 impl Target {
-    async fn add(&mut self, transaction: &mut Transaction, values: Vec<Value>, options: ImportOptions, hasher: &RandomState) -> Result<()> {
+    async fn add(
+        &mut self,
+        transaction: &mut Transaction,
+        values: Vec<Value>,
+        options: ImportOptions,
+        hasher: &RandomState,
+    ) -> Result<()> {
         let list = self.column_lists.len() - 1;
         let columns = &self.column_lists[list];
         if values.len() != columns.len() {
-            return Err(Error::Invalid(format!("the row has {} values for {} columns", values.len(), columns.len())));
+            return Err(Error::Invalid(format!(
+                "the row has {} values for {} columns",
+                values.len(),
+                columns.len()
+            )));
         }
         let mut values: Values<'_> = columns.iter().map(String::as_str).zip(values).collect();
         let is_segment = self.layout.suffix == SEGMENTS.suffix;
         if is_segment && !options.keep_bad_segments {
-            check_segment(&values).map_err(|cause| Error::Invalid(format!("{cause}; pass --keep-bad-segments to load it as it is")))?;
+            check_segment(&values).map_err(|cause| {
+                Error::Invalid(format!("{cause}; pass --keep-bad-segments to load it as it is"))
+            })?;
         }
         let stored = self.find(transaction, &values).await?;
-        if let Some(row) = stored.as_ref().filter(|row| self.seen.contains_key(&hasher.hash_one(row.primary_key()))) {
+        if let Some(row) =
+            stored.as_ref().filter(|row| self.seen.contains_key(&hasher.hash_one(row.primary_key())))
+        {
             return Err(Error::Invalid(format!("the source has {} twice", describe(row))));
         }
         let difference = stored.as_ref().map(|row| first_difference(row, &values)).transpose()?.flatten();
@@ -171,7 +196,9 @@ impl Target {
             }
             (Some(row), Some(column)) => {
                 let what = describe(&row);
-                return Err(Error::Refused(format!("the cluster already has {what}, with another {column}; pass --overwrite to replace it")));
+                return Err(Error::Refused(format!(
+                    "the cluster already has {what}, with another {column}; pass --overwrite to replace it"
+                )));
             }
         };
         if let [Value::Integer(id)] = primary_key[..] {
@@ -184,7 +211,8 @@ impl Target {
     /// Finds the stored row with the same primary key or, if the source has no ids, the same unique value.
     async fn find(&self, transaction: &mut Transaction, values: &Values<'_>) -> Result<Option<Row>> {
         let reader = transaction.reader().await?;
-        let primary_key: Option<Vec<Value>> = self.layout.primary_key.iter().map(|it| value_of(values, it).cloned()).collect();
+        let primary_key: Option<Vec<Value>> =
+            self.layout.primary_key.iter().map(|it| value_of(values, it).cloned()).collect();
         if let Some(primary_key) = primary_key {
             return Ok(reader.get(&self.table, &primary_key)?);
         }
@@ -199,7 +227,11 @@ impl Target {
             let row = row?;
             if let Some(&list) = self.seen.get(&hasher.hash_one(row.primary_key())) {
                 let columns = self.column_lists[list as usize].iter();
-                total.add(&columns.map(|column| row.value(column).map(values::to_message)).collect::<Result<Vec<_>, _>>()?);
+                total.add(
+                    &columns
+                        .map(|column| row.value(column).map(values::to_message))
+                        .collect::<Result<Vec<_>, _>>()?,
+                );
             }
         }
         Ok(total)
@@ -222,9 +254,13 @@ fn first_difference(row: &Row, values: &Values<'_>) -> Result<Option<String>> {
 
 /// Checks that a segment's payload can be read, and is that of the segment which its columns describe.
 fn check_segment(values: &Values<'_>) -> Result<(), String> {
-    let Some(Value::Bytes(payload)) = value_of(values, "payload") else { return Err("the segment has no payload".into()) };
+    let Some(Value::Bytes(payload)) = value_of(values, "payload") else {
+        return Err("the segment has no payload".into());
+    };
     let segment = Segment::parse(payload).map_err(|error| error.to_string())?;
-    for (column, expected) in [("id", &*segment.id()), ("datasource", segment.data_source()), ("version", segment.version())] {
+    for (column, expected) in
+        [("id", &*segment.id()), ("datasource", segment.data_source()), ("version", segment.version())]
+    {
         match value_of(values, column) {
             Some(Value::Text(text)) if text != expected => {
                 return Err(format!("the segment's {column} is {text:?}, but its payload says {expected:?}"));

@@ -48,7 +48,8 @@ pub(crate) fn check_count(what: &str, count: usize, most: usize) -> Result<()> {
 }
 
 pub(crate) fn json_object(what: &str, payload: &[u8]) -> Result<Map<String, Value>> {
-    serde_json::from_slice(payload).map_err(|error| Error::Invalid(format!("{what} is not a JSON object: {error}")))
+    serde_json::from_slice(payload)
+        .map_err(|error| Error::Invalid(format!("{what} is not a JSON object: {error}")))
 }
 
 /// Returns a text field that a JSON object must have.
@@ -60,5 +61,7 @@ pub(crate) fn json_text<'a>(what: &str, object: &'a Map<String, Value>, field: &
 /// Finds the datasource in a task or a supervisor spec, whose types keep it in different places.
 pub(crate) fn datasource_in(object: &Map<String, Value>) -> Option<&str> {
     let own = object.get("dataSource").and_then(Value::as_str);
-    own.or_else(|| ["spec", "dataSchema"].iter().find_map(|key| datasource_in(object.get(*key)?.as_object()?)))
+    own.or_else(|| {
+        ["spec", "dataSchema"].iter().find_map(|key| datasource_in(object.get(*key)?.as_object()?))
+    })
 }

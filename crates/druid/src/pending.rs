@@ -49,12 +49,20 @@ async fn of_datasource(transaction: &mut Transaction, datasource: &str) -> Resul
     Ok(Query::new(&tables::open(transaction, &PENDING_SEGMENTS).await?).equals("datasource", datasource))
 }
 
-pub(crate) async fn overlapping(transaction: &mut Transaction, datasource: &str, interval: Interval) -> Result<Vec<PendingRow>> {
+pub(crate) async fn overlapping(
+    transaction: &mut Transaction,
+    datasource: &str,
+    interval: Interval,
+) -> Result<Vec<PendingRow>> {
     let query = of_datasource(transaction, datasource).await?;
     overlap::guarded(transaction, query, interval).await?.into_iter().map(parse).collect()
 }
 
-pub(crate) async fn of_allocator(transaction: &mut Transaction, datasource: &str, allocator: &str) -> Result<Vec<PendingRow>> {
+pub(crate) async fn of_allocator(
+    transaction: &mut Transaction,
+    datasource: &str,
+    allocator: &str,
+) -> Result<Vec<PendingRow>> {
     let query = of_datasource(transaction, datasource).await?.equals("task_allocator_id", allocator);
     transaction.scan_guarded(&query).await?.map(|row| parse(row?)).collect()
 }
@@ -82,11 +90,19 @@ pub(crate) async fn insert(transaction: &mut Transaction, row: &PendingRow) -> R
 pub(crate) async fn delete_ids(transaction: &mut Transaction, ids: Vec<String>) -> Result<()> {
     let table = tables::open(transaction, &PENDING_SEGMENTS).await?;
     let reader = transaction.reader().await?;
-    tables::delete_all(transaction, ids.into_iter().filter_map(|id| reader.get(&table, &[id.into()]).transpose())).await?;
+    tables::delete_all(
+        transaction,
+        ids.into_iter().filter_map(|id| reader.get(&table, &[id.into()]).transpose()),
+    )
+    .await?;
     Ok(())
 }
 
-fn model_request(request: &AllocateSegmentsRequest, interval: Interval, allocation: &Allocation) -> allocation::Request {
+fn model_request(
+    request: &AllocateSegmentsRequest,
+    interval: Interval,
+    allocation: &Allocation,
+) -> allocation::Request {
     allocation::Request {
         data_source: request.datasource.clone(),
         interval,
@@ -106,14 +122,18 @@ fn model_request(request: &AllocateSegmentsRequest, interval: Interval, allocati
 }
 
 /// Gives each request the next id in an interval, or the id that an equal request got before.
-pub async fn allocate(transaction: &mut Transaction, request: &AllocateSegmentsRequest) -> Result<AllocateSegmentsResponse> {
+pub async fn allocate(
+    transaction: &mut Transaction,
+    request: &AllocateSegmentsRequest,
+) -> Result<AllocateSegmentsResponse> {
     input::check_count("allocations", request.allocations.len(), ALLOCATIONS_MAX)?;
     let datasource = input::required("datasource", &request.datasource)?;
     let interval: Interval = input::required("interval", &request.interval)?.parse()?;
     let table = tables::open(transaction, &SEGMENTS).await?;
     segments::lock_datasource(transaction, datasource).await?;
 
-    let used = overlap::guarded(transaction, segments::of_datasource(&table, datasource, true), interval).await?;
+    let used =
+        overlap::guarded(transaction, segments::of_datasource(&table, datasource, true), interval).await?;
     let used = segments::parse_all(&used)?;
     let exactly = segments::of_datasource(&table, datasource, false);
     let exactly = exactly.equals("end", interval.end.to_string()).equals("start", interval.start.to_string());
@@ -121,7 +141,8 @@ pub async fn allocate(transaction: &mut Transaction, request: &AllocateSegmentsR
     for row in transaction.scan_guarded(&exactly).await? {
         let row = row?;
         let id = row.text("id")?;
-        let id = SegmentId::parse(datasource, id).map_err(|cause| Error::stored(format!("segment {id}"), cause))?;
+        let id = SegmentId::parse(datasource, id)
+            .map_err(|cause| Error::stored(format!("segment {id}"), cause))?;
         // A version that ends like a partition number makes the id alone ambiguous.
         let version = row.text("version")?;
         unused.push((version.to_owned(), if id.version == version { id.partition } else { 0 }));
@@ -133,8 +154,12 @@ pub async fn allocate(transaction: &mut Transaction, request: &AllocateSegmentsR
     for allocation in &request.allocations {
         if !request.skip_lineage_check {
             // The same step of the sequence may have been answered in another interval.
-            let earlier = of_datasource(transaction, datasource).await?.equals("sequence_name", &allocation.sequence_name);
-            for row in transaction.scan_guarded(&earlier.equals("sequence_prev_id", &allocation.previous_id)).await? {
+            let earlier = of_datasource(transaction, datasource)
+                .await?
+                .equals("sequence_name", &allocation.sequence_name);
+            for row in
+                transaction.scan_guarded(&earlier.equals("sequence_prev_id", &allocation.previous_id)).await?
+            {
                 pending.push(parse(row?)?);
             }
         }
@@ -147,7 +172,9 @@ pub async fn allocate(transaction: &mut Transaction, request: &AllocateSegmentsR
             }
         };
         let row = transaction.get_for_update(&pending_table, &[id.as_str().into()]).await?;
-        segments.push(pending_segment(row.ok_or_else(|| Error::TooEarly(format!("pending segment {id} was just deleted")))?)?);
+        segments.push(pending_segment(
+            row.ok_or_else(|| Error::TooEarly(format!("pending segment {id} was just deleted")))?,
+        )?);
     }
     Ok(AllocateSegmentsResponse { segments, ..Default::default() })
 }
@@ -156,43 +183,71 @@ pub async fn allocate(transaction: &mut Transaction, request: &AllocateSegmentsR
 pub fn list(reader: &Reader, request: &ListPendingSegmentsRequest) -> Result<Listing<PendingSegment>> {
     let interval = input::parsed(&request.interval)?.unwrap_or(Interval::ETERNITY);
     let allocator = input::given(&request.allocator_id).map(str::to_owned);
-    let rows = tables::list(reader, &PENDING_SEGMENTS, |query| matching(query, "datasource", &request.datasource), Ok)?;
+    let rows = tables::list(
+        reader,
+        &PENDING_SEGMENTS,
+        |query| matching(query, "datasource", &request.datasource),
+        Ok,
+    )?;
     let convert = move |row: Row| {
-        let is_wanted = allocator.as_deref().is_none_or(|id| row.optional_text("task_allocator_id") == Some(id))
-            && segments::interval_of(&row)?.overlaps(interval);
+        let is_wanted =
+            allocator.as_deref().is_none_or(|id| row.optional_text("task_allocator_id") == Some(id))
+                && segments::interval_of(&row)?.overlaps(interval);
         is_wanted.then(|| pending_segment(row)).transpose()
     };
     Ok(Box::new(rows.filter_map(move |row| row.and_then(&convert).transpose())))
 }
 
 /// Deletes pending segments.
-pub async fn delete(transaction: &mut Transaction, request: &DeletePendingSegmentsRequest) -> Result<DeletePendingSegmentsResponse> {
+pub async fn delete(
+    transaction: &mut Transaction,
+    request: &DeletePendingSegmentsRequest,
+) -> Result<DeletePendingSegmentsResponse> {
     let datasource = input::required("datasource", &request.datasource)?;
     let before: Option<Instant> = input::parsed(&request.created_before)?;
     if before.is_none() && request.allocator_id.is_empty() {
         return Err(Error::Invalid("allocator_id or created_before is required".into()));
     }
-    let query = matching(of_datasource(transaction, datasource).await?, "task_allocator_id", &request.allocator_id);
-    let query = audit::created_in(query, Interval { start: Instant::MIN, end: before.unwrap_or(Instant::MAX) });
+    let query =
+        matching(of_datasource(transaction, datasource).await?, "task_allocator_id", &request.allocator_id);
+    let query =
+        audit::created_in(query, Interval { start: Instant::MIN, end: before.unwrap_or(Instant::MAX) });
     let rows = transaction.reader().await?.scan(&query)?;
-    Ok(DeletePendingSegmentsResponse { count: tables::delete_all(transaction, rows).await?, ..Default::default() })
-}
-
-/// Lists the appended segments that replacing tasks are to carry over.
-pub fn list_upgrades(reader: &Reader, request: &ListUpgradeSegmentsRequest) -> Result<Listing<UpgradeSegment>> {
-    tables::list(reader, &UPGRADE_SEGMENTS, |query| matching(query, "task_id", &request.task_id), |row| {
-        Ok(UpgradeSegment {
-            task_id: row.text("task_id")?.into(),
-            segment_id: row.text("segment_id")?.into(),
-            lock_version: row.text("lock_version")?.into(),
-        })
+    Ok(DeletePendingSegmentsResponse {
+        count: tables::delete_all(transaction, rows).await?,
+        ..Default::default()
     })
 }
 
+/// Lists the appended segments that replacing tasks are to carry over.
+pub fn list_upgrades(
+    reader: &Reader,
+    request: &ListUpgradeSegmentsRequest,
+) -> Result<Listing<UpgradeSegment>> {
+    tables::list(
+        reader,
+        &UPGRADE_SEGMENTS,
+        |query| matching(query, "task_id", &request.task_id),
+        |row| {
+            Ok(UpgradeSegment {
+                task_id: row.text("task_id")?.into(),
+                segment_id: row.text("segment_id")?.into(),
+                lock_version: row.text("lock_version")?.into(),
+            })
+        },
+    )
+}
+
 /// Forgets what a replacing task was to carry over.
-pub async fn delete_upgrades(transaction: &mut Transaction, request: &DeleteUpgradeSegmentsRequest) -> Result<DeleteUpgradeSegmentsResponse> {
+pub async fn delete_upgrades(
+    transaction: &mut Transaction,
+    request: &DeleteUpgradeSegmentsRequest,
+) -> Result<DeleteUpgradeSegmentsResponse> {
     let task_id = input::required("task_id", &request.task_id)?;
     let query = Query::new(&tables::open(transaction, &UPGRADE_SEGMENTS).await?).equals("task_id", task_id);
     let rows = transaction.reader().await?.scan(&query)?;
-    Ok(DeleteUpgradeSegmentsResponse { count: tables::delete_all(transaction, rows).await?, ..Default::default() })
+    Ok(DeleteUpgradeSegmentsResponse {
+        count: tables::delete_all(transaction, rows).await?,
+        ..Default::default()
+    })
 }

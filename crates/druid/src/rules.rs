@@ -43,7 +43,9 @@ pub async fn set(transaction: &mut Transaction, request: &SetRulesRequest) -> Re
     let now = input::now(transaction);
     let current = transaction.scan_guarded(&newest_first(Query::new(&table), datasource)).await?.next();
     let current = current.transpose()?.map(rule_set).transpose()?;
-    if let Some(current) = current.as_ref().filter(|it| Rules::parse(&it.payload).is_ok_and(|stored| stored == rules)) {
+    if let Some(current) =
+        current.as_ref().filter(|it| Rules::parse(&it.payload).is_ok_and(|stored| stored == rules))
+    {
         return Ok(SetRulesResponse { version: current.version.clone(), ..Default::default() });
     }
     let defaults = Query::new(&table).equals("datasource", DEFAULT_DATA_SOURCE);
@@ -52,15 +54,30 @@ pub async fn set(transaction: &mut Transaction, request: &SetRulesRequest) -> Re
     }
     let version = input::later_than(current.as_ref().map(|current| current.version.as_str()), now);
     if let Some(current) = current.filter(|current| current.version >= version.to_string()) {
-        let cause = format!("its version {:?} sorts after every time, so no new one could replace it", current.version);
+        let cause = format!(
+            "its version {:?} sorts after every time, so no new one could replace it",
+            current.version
+        );
         return Err(Error::stored(format!("the rules of {datasource}"), cause));
     }
     insert(transaction, &table, datasource, version, request.payload.clone()).await?;
-    audit::record(transaction, &request.audit, Subject { r#type: "rules", key: datasource }, &request.payload).await?;
+    audit::record(
+        transaction,
+        &request.audit,
+        Subject { r#type: "rules", key: datasource },
+        &request.payload,
+    )
+    .await?;
     Ok(SetRulesResponse { version: version.to_string(), changed: true, ..Default::default() })
 }
 
-async fn insert(transaction: &mut Transaction, table: &Table, datasource: &str, version: Instant, payload: Bytes) -> Result<()> {
+async fn insert(
+    transaction: &mut Transaction,
+    table: &Table,
+    datasource: &str,
+    version: Instant,
+    payload: Bytes,
+) -> Result<()> {
     let row = vec![
         ("id", format!("{datasource}_{version}").into()),
         ("datasource", datasource.into()),
@@ -96,7 +113,8 @@ pub fn find_match(reader: &Reader, request: &MatchRuleRequest, now: Instant) -> 
     let (datasource, interval) = subject(reader, request)?;
     let now = input::parsed(&request.now)?.unwrap_or(now);
     for owner in [&datasource, DEFAULT_DATA_SOURCE] {
-        let payload = match tables::list(reader, &RULES, |query| newest_first(query, owner), rule_set)?.next() {
+        let payload = match tables::list(reader, &RULES, |query| newest_first(query, owner), rule_set)?.next()
+        {
             Some(current) => current?.payload,
             // Druid stores these when it finds none.
             None if owner == DEFAULT_DATA_SOURCE => Bytes::from_static(DEFAULT_PAYLOAD),
@@ -105,14 +123,21 @@ pub fn find_match(reader: &Reader, request: &MatchRuleRequest, now: Instant) -> 
         let unreadable = |cause: String| Error::stored(format!("the rules of {owner}"), cause);
         let rules = Rules::parse(&payload).map_err(|error| unreadable(error.to_string()))?;
         let Some(index) = rules.first_match(interval, now) else { continue };
-        let texts: Vec<&RawValue> = serde_json::from_slice(&payload).map_err(|error| unreadable(error.to_string()))?;
+        let texts: Vec<&RawValue> =
+            serde_json::from_slice(&payload).map_err(|error| unreadable(error.to_string()))?;
         let action = match rules.0[index].action {
             Action::Load { .. } => "load",
             Action::Drop => "drop",
             Action::Broadcast => "broadcast",
         };
         let rule = Bytes::copy_from_slice(texts[index].get().as_bytes());
-        return Ok(MatchRuleResponse { datasource: owner.into(), index: index as u32, action: action.into(), rule, revision: 0 });
+        return Ok(MatchRuleResponse {
+            datasource: owner.into(),
+            index: index as u32,
+            action: action.into(),
+            rule,
+            revision: 0,
+        });
     }
     Err(Error::NotFound(format!("a rule that matches {interval} of {datasource}")))
 }
@@ -122,6 +147,7 @@ fn subject(reader: &Reader, request: &MatchRuleRequest) -> Result<(String, Inter
         let datasource = input::required("segment_id or datasource", &request.datasource)?;
         return Ok((datasource.into(), input::required("interval", &request.interval)?.parse()?));
     };
-    let row = tables::get(reader, &SEGMENTS, &[id.into()])?.ok_or_else(|| Error::NotFound(format!("segment {id}")))?;
+    let row = tables::get(reader, &SEGMENTS, &[id.into()])?
+        .ok_or_else(|| Error::NotFound(format!("segment {id}")))?;
     Ok((row.text("datasource")?.into(), interval_of(&row)?))
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use dolmen_model::layout::SUPERVISORS;
 use dolmen_proto::{
-    AuditInfo, ListSupervisorHistoryRequest, ListSupervisorsRequest, PutSupervisorRequest, PutSupervisorResponse,
-    Supervisor, TerminateSupervisorRequest, TerminateSupervisorResponse,
+    AuditInfo, ListSupervisorHistoryRequest, ListSupervisorsRequest, PutSupervisorRequest,
+    PutSupervisorResponse, Supervisor, TerminateSupervisorRequest, TerminateSupervisorResponse,
 };
 use dolmen_store::{Direction, Query, Reader, Row, Transaction};
 use serde_json::{Value, json};
@@ -21,7 +21,9 @@ fn newest_first(query: Query, id: &str) -> Query {
 fn supervisor(row: Row) -> Result<Supervisor> {
     let payload = row.bytes("payload")?;
     // Druid writes a tombstone with two `type` fields, and a parser may keep either.
-    let is_tombstone = |spec: Value| matches!(spec["type"].as_str(), Some("NoopSupervisorSpec" | "noop")) && spec["id"].is_null();
+    let is_tombstone = |spec: Value| {
+        matches!(spec["type"].as_str(), Some("NoopSupervisorSpec" | "noop")) && spec["id"].is_null()
+    };
     Ok(Supervisor {
         id: row.text("spec_id")?.into(),
         version: row.text("created_date")?.into(),
@@ -32,21 +34,36 @@ fn supervisor(row: Row) -> Result<Supervisor> {
 }
 
 /// Adds a version of a supervisor's spec.
-pub async fn put(transaction: &mut Transaction, request: &PutSupervisorRequest) -> Result<PutSupervisorResponse> {
+pub async fn put(
+    transaction: &mut Transaction,
+    request: &PutSupervisorRequest,
+) -> Result<PutSupervisorResponse> {
     let spec = input::json_object("the spec", &request.payload)?;
     let r#type = input::json_text("the spec", &spec, "type")?;
     if spec.get("spec").is_some_and(|inner| inner["type"] == "compactCascade") {
-        return Err(Error::Invalid("Druid cannot run a compactCascade; use `dolmen compaction submit`".into()));
+        return Err(Error::Invalid(
+            "Druid cannot run a compactCascade; use `dolmen compaction submit`".into(),
+        ));
     }
     let id = input::required("id", &request.id)?;
     transaction.lock_name(&format!("druid.supervisor.{id}")).await?;
     // A spec can hold credentials, so the audit row only names it.
-    append(transaction, id, request.payload.clone(), &request.audit, &format!("stored a spec of type {type}")).await?;
+    append(
+        transaction,
+        id,
+        request.payload.clone(),
+        &request.audit,
+        &format!("stored a spec of type {type}"),
+    )
+    .await?;
     Ok(Default::default())
 }
 
 /// Adds a tombstone.
-pub async fn terminate(transaction: &mut Transaction, request: &TerminateSupervisorRequest) -> Result<TerminateSupervisorResponse> {
+pub async fn terminate(
+    transaction: &mut Transaction,
+    request: &TerminateSupervisorRequest,
+) -> Result<TerminateSupervisorResponse> {
     let id = input::required("id", &request.id)?;
     let table = tables::open(transaction, &SUPERVISORS).await?;
     transaction.lock_name(&format!("druid.supervisor.{id}")).await?;
@@ -62,10 +79,21 @@ pub async fn terminate(transaction: &mut Transaction, request: &TerminateSupervi
     Ok(Default::default())
 }
 
-async fn append(transaction: &mut Transaction, id: &str, payload: Bytes, info: &Option<AuditInfo>, what: &str) -> Result<()> {
+async fn append(
+    transaction: &mut Transaction,
+    id: &str,
+    payload: Bytes,
+    info: &Option<AuditInfo>,
+    what: &str,
+) -> Result<()> {
     let table = tables::open(transaction, &SUPERVISORS).await?;
     let now = input::now(transaction).to_string();
-    transaction.insert(&table, vec![("spec_id", id.into()), ("created_date", now.into()), ("payload", payload.into())]).await?;
+    transaction
+        .insert(
+            &table,
+            vec![("spec_id", id.into()), ("created_date", now.into()), ("payload", payload.into())],
+        )
+        .await?;
     audit::record(transaction, info, Subject { r#type: "supervisor", key: id }, what.as_bytes()).await
 }
 

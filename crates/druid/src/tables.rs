@@ -33,7 +33,9 @@ pub async fn set_awaits_import(transaction: &mut Transaction, awaits: bool) -> R
 
 fn check_open(awaits_import: Option<&str>) -> Result<()> {
     match awaits_import {
-        Some(_) => Err(Error::Refused("the cluster is waiting for its import; run `dolmen import SOURCE`".into())),
+        Some(_) => {
+            Err(Error::Refused("the cluster is waiting for its import; run `dolmen import SOURCE`".into()))
+        }
         None => Ok(()),
     }
 }
@@ -64,9 +66,13 @@ pub fn layout_with_suffix(suffix: &str) -> Result<&'static TableLayout> {
 }
 
 /// Sets the names under which Druid's tables are looked for.
-pub async fn set_names(transaction: &mut Transaction, request: &SetTableNamesRequest) -> Result<SetTableNamesResponse> {
+pub async fn set_names(
+    transaction: &mut Transaction,
+    request: &SetTableNamesRequest,
+) -> Result<SetTableNamesResponse> {
     let base = input::required("base", &request.base)?;
-    let mut names: BTreeMap<_, _> = layout::TABLES.map(|it| (it.suffix, format!("{base}_{}", it.suffix))).into();
+    let mut names: BTreeMap<_, _> =
+        layout::TABLES.map(|it| (it.suffix, format!("{base}_{}", it.suffix))).into();
     for (suffix, name) in &request.names {
         names.insert(layout_with_suffix(suffix)?.suffix, input::required("a table's name", name)?.into());
     }
@@ -99,7 +105,11 @@ pub(crate) async fn open(transaction: &mut Transaction, layout: &TableLayout) ->
 }
 
 /// Returns a table, which is created, or given the columns that an older Druid made it without.
-pub(crate) async fn open_named(transaction: &mut Transaction, layout: &TableLayout, name: &str) -> Result<Arc<Table>> {
+pub(crate) async fn open_named(
+    transaction: &mut Transaction,
+    layout: &TableLayout,
+    name: &str,
+) -> Result<Arc<Table>> {
     let mut table = match transaction.table(SCHEMA, name) {
         Some(table) => table,
         None => transaction.table_or_create(spec(layout, name)).await?,
@@ -113,11 +123,16 @@ pub(crate) async fn open_named(transaction: &mut Transaction, layout: &TableLayo
 }
 
 /// Adds a nullable column, unless another transaction just has.
-pub(crate) async fn add_column(transaction: &mut Transaction, table: &Table, name: &str, r#type: Type) -> Result<Arc<Table>> {
+pub(crate) async fn add_column(
+    transaction: &mut Transaction,
+    table: &Table,
+    name: &str,
+    r#type: Type,
+) -> Result<Arc<Table>> {
     match transaction.add_column(table, Column::new(name, r#type).nullable()).await {
-        Err(dolmen_store::Error::AlreadyExists(_)) => {
-            transaction.table(&table.schema, &table.name).ok_or_else(|| Error::NotFound(format!("table {}", table.name)))
-        }
+        Err(dolmen_store::Error::AlreadyExists(_)) => transaction
+            .table(&table.schema, &table.name)
+            .ok_or_else(|| Error::NotFound(format!("table {}", table.name))),
         added => Ok(added?),
     }
 }
@@ -175,7 +190,10 @@ pub fn matching(query: Query, column: &str, field: &str) -> Query {
 }
 
 /// Deletes those of some rows that are still there once they are locked, and counts them.
-pub async fn delete_all(transaction: &mut Transaction, rows: impl Iterator<Item = dolmen_store::Result<Row>>) -> Result<u64> {
+pub async fn delete_all(
+    transaction: &mut Transaction,
+    rows: impl Iterator<Item = dolmen_store::Result<Row>>,
+) -> Result<u64> {
     let mut count = 0;
     let mut rows = rows.peekable();
     while rows.peek().is_some() {

@@ -41,7 +41,8 @@ impl Summary {
     fn of(payload: &[u8]) -> Result<Summary> {
         let task = input::json_object("the task", payload)?;
         let id = input::json_text("the task", &task, "id")?;
-        let datasource = input::datasource_in(&task).ok_or_else(|| Error::Invalid("the task has no \"dataSource\"".into()))?;
+        let datasource = input::datasource_in(&task)
+            .ok_or_else(|| Error::Invalid("the task has no \"dataSource\"".into()))?;
         Ok(Summary {
             id: id.into(),
             datasource: datasource.into(),
@@ -71,13 +72,18 @@ fn status_values(id: &str, payload: Bytes) -> Result<Values<'static>> {
     let is_active = match input::json_text("the status", &status, "status")? {
         "RUNNING" => true,
         "SUCCESS" | "FAILED" => false,
-        other => return Err(Error::Invalid(format!("the status is {other:?}, not RUNNING, SUCCESS or FAILED"))),
+        other => {
+            return Err(Error::Invalid(format!("the status is {other:?}, not RUNNING, SUCCESS or FAILED")));
+        }
     };
     Ok(vec![("active", is_active.into()), ("status_payload", payload.into())])
 }
 
 /// Stores a task.
-pub async fn insert(transaction: &mut Transaction, request: &InsertTaskRequest) -> Result<InsertTaskResponse> {
+pub async fn insert(
+    transaction: &mut Transaction,
+    request: &InsertTaskRequest,
+) -> Result<InsertTaskResponse> {
     let summary = Summary::of(&request.payload)?;
     let (id, datasource) = (summary.id.clone(), summary.datasource.clone());
     let table = tables::open(transaction, &TASKS).await?;
@@ -90,16 +96,33 @@ pub async fn insert(transaction: &mut Transaction, request: &InsertTaskRequest) 
         false => request.status.clone(),
     };
     let created = vec![("created_date", input::now(transaction).to_string().into())];
-    transaction.insert(&table, [summary.into_values(&request.payload), status_values(&id, status)?, created].concat()).await?;
-    audit::record(transaction, &request.audit, Subject { r#type: "task", key: &datasource }, audited.as_bytes()).await?;
+    transaction
+        .insert(
+            &table,
+            [summary.into_values(&request.payload), status_values(&id, status)?, created].concat(),
+        )
+        .await?;
+    audit::record(
+        transaction,
+        &request.audit,
+        Subject { r#type: "task", key: &datasource },
+        audited.as_bytes(),
+    )
+    .await?;
     Ok(InsertTaskResponse { id, ..Default::default() })
 }
 
 /// Changes a task's status, its payload or both.
-pub async fn update(transaction: &mut Transaction, request: &UpdateTaskRequest) -> Result<UpdateTaskResponse> {
+pub async fn update(
+    transaction: &mut Transaction,
+    request: &UpdateTaskRequest,
+) -> Result<UpdateTaskResponse> {
     let id = input::required("id", &request.id)?;
     let table = tables::open(transaction, &TASKS).await?;
-    let row = transaction.get_for_update(&table, &[id.into()]).await?.ok_or_else(|| Error::NotFound(format!("task {id}")))?;
+    let row = transaction
+        .get_for_update(&table, &[id.into()])
+        .await?
+        .ok_or_else(|| Error::NotFound(format!("task {id}")))?;
     let mut values = Vec::new();
     if !request.status.is_empty() {
         values = status_values(id, request.status.clone())?;
@@ -161,25 +184,39 @@ impl Records {
     }
 
     fn list(&self, reader: &Reader, task_id: &str) -> Result<Listing<TaskRecord>> {
-        let narrow = |query: Query| matching(query, "task_id", task_id).ordered_by("id", Direction::Ascending);
+        let narrow =
+            |query: Query| matching(query, "task_id", task_id).ordered_by("id", Direction::Ascending);
         let payload_column = self.payload_column;
         tables::list(reader, self.layout, narrow, move |row| {
             let payload = row.optional_bytes(payload_column)?.unwrap_or_default();
-            Ok(TaskRecord { id: row.integer("id")?, task_id: row.optional_text("task_id").map(Into::into), payload })
+            Ok(TaskRecord {
+                id: row.integer("id")?,
+                task_id: row.optional_text("task_id").map(Into::into),
+                payload,
+            })
         })
     }
 }
 
 /// Adds a lock, in place of another if one is named.
-pub async fn add_lock(transaction: &mut Transaction, request: &AddTaskLockRequest) -> Result<AddTaskLockResponse> {
+pub async fn add_lock(
+    transaction: &mut Transaction,
+    request: &AddTaskLockRequest,
+) -> Result<AddTaskLockResponse> {
     if let Some(id) = request.replaces {
         delete_lock(transaction, &DeleteTaskLockRequest { id, ..Default::default() }).await?;
     }
-    Ok(AddTaskLockResponse { id: LOCKS.add(transaction, &request.task_id, &request.payload).await?, ..Default::default() })
+    Ok(AddTaskLockResponse {
+        id: LOCKS.add(transaction, &request.task_id, &request.payload).await?,
+        ..Default::default()
+    })
 }
 
 /// Removes a lock.
-pub async fn delete_lock(transaction: &mut Transaction, request: &DeleteTaskLockRequest) -> Result<DeleteTaskLockResponse> {
+pub async fn delete_lock(
+    transaction: &mut Transaction,
+    request: &DeleteTaskLockRequest,
+) -> Result<DeleteTaskLockResponse> {
     let table = tables::open(transaction, &TASK_LOCKS).await?;
     let row = transaction.get_for_update(&table, &[request.id.into()]).await?;
     transaction.delete(&row.ok_or_else(|| Error::NotFound(format!("lock {}", request.id)))?).await?;
@@ -192,7 +229,10 @@ pub fn list_locks(reader: &Reader, request: &ListTaskLocksRequest) -> Result<Lis
 }
 
 /// Records an action of a task.
-pub async fn add_log(transaction: &mut Transaction, request: &AddTaskLogRequest) -> Result<AddTaskLogResponse> {
+pub async fn add_log(
+    transaction: &mut Transaction,
+    request: &AddTaskLogRequest,
+) -> Result<AddTaskLogResponse> {
     LOGS.add(transaction, &request.task_id, &request.payload).await?;
     Ok(Default::default())
 }

@@ -38,7 +38,8 @@ pub struct Config {
 impl Config {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         check_credential("the cluster secret", &self.cluster_secret)?;
-        let exposed = [self.listen, self.http_listen, self.peer_listen].into_iter().find(|it| !it.ip().is_loopback());
+        let exposed =
+            [self.listen, self.http_listen, self.peer_listen].into_iter().find(|it| !it.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| self.tls.is_none() && !self.allow_plaintext) {
             bail!(
                 "{address} is not a loopback address, and without TLS tokens and data would cross the network in the \
@@ -47,9 +48,14 @@ impl Config {
         }
         for address in self.raft.addresses.values().chain([&self.advertise]) {
             let is_reachable = address.rsplit_once(':').is_some_and(|(host, port)| {
-                !["", "0.0.0.0", "[::]"].contains(&host) && !host.contains('/') && port.parse::<u16>().is_ok_and(|it| it > 0)
+                !["", "0.0.0.0", "[::]"].contains(&host)
+                    && !host.contains('/')
+                    && port.parse::<u16>().is_ok_and(|it| it > 0)
             });
-            ensure!(is_reachable, "other nodes cannot reach {address:?}; give --advertise and --peer-address as HOST:PORT");
+            ensure!(
+                is_reachable,
+                "other nodes cannot reach {address:?}; give --advertise and --peer-address as HOST:PORT"
+            );
         }
         Ok(())
     }

@@ -19,7 +19,10 @@ type Page = Result<String, (StatusCode, String)>;
 
 pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> io::Result<()> {
     let tls = node.config.tls.clone();
-    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics));
     let service = routes.with_state(node).into_make_service();
     let listener = listener.into_std()?;
     match tls {
@@ -33,7 +36,10 @@ pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> io::Result<
 
 fn refusal(failure: Failure) -> (StatusCode, String) {
     let is_about_token = matches!(failure, Failure::Unauthenticated(_));
-    (if is_about_token { StatusCode::UNAUTHORIZED } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{failure}\n"))
+    (
+        if is_about_token { StatusCode::UNAUTHORIZED } else { StatusCode::SERVICE_UNAVAILABLE },
+        format!("{failure}\n"),
+    )
 }
 
 async fn ready(State(node): State<Arc<Node>>) -> Page {
@@ -57,10 +63,26 @@ async fn metrics(State(node): State<Arc<Node>>, headers: HeaderMap) -> Page {
         ("term", "The Raft term.", progress.term),
         ("committed_revision", "The last revision known to be committed.", progress.committed),
         ("applied_revision", "The last revision applied.", progress.applied),
-        ("commits_total", "Commits through this node that took effect.", counters.commits.load(Ordering::Relaxed)),
-        ("failed_commits_total", "Commits that were refused.", counters.failed_commits.load(Ordering::Relaxed)),
-        ("unknown_commits_total", "Commits whose outcome is unknown.", counters.unknown_commits.load(Ordering::Relaxed)),
-        ("deadlocks_total", "Transactions that ended in a deadlock.", counters.deadlocks.load(Ordering::Relaxed)),
+        (
+            "commits_total",
+            "Commits through this node that took effect.",
+            counters.commits.load(Ordering::Relaxed),
+        ),
+        (
+            "failed_commits_total",
+            "Commits that were refused.",
+            counters.failed_commits.load(Ordering::Relaxed),
+        ),
+        (
+            "unknown_commits_total",
+            "Commits whose outcome is unknown.",
+            counters.unknown_commits.load(Ordering::Relaxed),
+        ),
+        (
+            "deadlocks_total",
+            "Transactions that ended in a deadlock.",
+            counters.deadlocks.load(Ordering::Relaxed),
+        ),
     ];
     Ok(metrics.into_iter().fold(String::new(), |mut page, (name, help, value)| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -27,15 +27,18 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     config.check()?;
     let node = Arc::new(Node::open(config)?);
     let config = &node.config;
-    let (grpc, peer, http) = (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
+    let (grpc, peer, http) =
+        (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
     let incoming = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
     let builder = || server_builder(config.tls.as_ref()).context("cannot use the TLS certificate and key");
 
-    let mut peers = tokio::spawn(builder()?.serve_with_incoming(node.peer_endpoint.routes().prepare(), incoming(peer)));
+    let mut peers =
+        tokio::spawn(builder()?.serve_with_incoming(node.peer_endpoint.routes().prepare(), incoming(peer)));
     node.resume().await?;
     let stopping = node.stopping.clone().cancelled_owned();
     let service = grpc::service(node.clone()).await?;
-    let mut clients = tokio::spawn(builder()?.serve_with_incoming_shutdown(service, incoming(grpc), stopping));
+    let mut clients =
+        tokio::spawn(builder()?.serve_with_incoming_shutdown(service, incoming(grpc), stopping));
     let mut pages = tokio::spawn(http::serve(node.clone(), http));
     tracing::info!(grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 

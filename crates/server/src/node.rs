@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use dolmen_druid::Error;
-use dolmen_raft::{DataDirectory, GrpcTransport, Hello, Identity, Lane, PeerEndpoint, Refusal, Transport, blocking};
+use dolmen_raft::{
+    DataDirectory, GrpcTransport, Hello, Identity, Lane, PeerEndpoint, Refusal, Transport, blocking,
+};
 use dolmen_store::{Consistency, Environment, RocksEngine, Store, SystemClock, User};
 use futures::StreamExt;
 use futures::future::join_all;
@@ -45,11 +47,18 @@ impl Node {
     pub async fn resume(&self) -> anyhow::Result<()> {
         let directory = self.directory.lock().await;
         let Some(identity) = directory.identity()? else {
-            tracing::warn!("the data directory is empty, so this node serves nothing until `dolmen cluster init`");
+            tracing::warn!(
+                "the data directory is empty, so this node serves nothing until `dolmen cluster init`"
+            );
             return Ok(());
         };
         self.check_belongs_here(&identity).await.with_context(|| {
-            format!("data directory {} is that of node {} of cluster {}", directory.path().display(), identity.node, identity.cluster)
+            format!(
+                "data directory {} is that of node {} of cluster {}",
+                directory.path().display(),
+                identity.node,
+                identity.cluster
+            )
         })?;
         self.start(&directory, identity).await
     }
@@ -69,11 +78,18 @@ impl Node {
             );
         }
         let probes = members.iter().filter(|(id, _)| **id != node).map(|(&id, address)| {
-            self.transport.connect(address, Hello::new(identity, id, Lane::Control), futures::stream::empty().boxed())
+            self.transport.connect(
+                address,
+                Hello::new(identity, id, Lane::Control),
+                futures::stream::empty().boxed(),
+            )
         });
         let is_foreign = |probe: &Result<_, Refusal>| matches!(probe, Err(Refusal::OtherCluster(_)));
         let foreign = join_all(probes).await.into_iter().filter(is_foreign).count();
-        ensure!(2 * foreign <= members.len(), "it belongs to another cluster than the nodes at its peers' addresses");
+        ensure!(
+            2 * foreign <= members.len(),
+            "it belongs to another cluster than the nodes at its peers' addresses"
+        );
         Ok(())
     }
 
@@ -82,18 +98,25 @@ impl Node {
         let directory = self.directory.lock().await;
         if let Ok(store) = self.store() {
             let own = store.replica().identity();
-            let refusal = || Error::Refused(format!("this is already node {} of cluster {}", own.node, own.cluster));
+            let refusal =
+                || Error::Refused(format!("this is already node {} of cluster {}", own.node, own.cluster));
             return if *own == identity { Ok(()) } else { Err(refusal().into()) };
         }
-        if identity.members.get(&identity.node) != Some(&self.config.advertise) || identity.cluster.is_empty() {
+        if identity.members.get(&identity.node) != Some(&self.config.advertise) || identity.cluster.is_empty()
+        {
             let address = &self.config.advertise;
-            return Err(Error::Invalid(format!("the cluster needs an id, and this node its address {address}")).into());
+            return Err(Error::Invalid(format!(
+                "the cluster needs an id, and this node its address {address}"
+            ))
+            .into());
         }
         let starting = async {
             blocking::run(|| directory.enrol(&identity))?;
             self.start(&directory, identity).await
         };
-        starting.await.map_err(|error| dolmen_store::Error::from(std::io::Error::other(format!("{error:#}"))).into())
+        starting
+            .await
+            .map_err(|error| dolmen_store::Error::from(std::io::Error::other(format!("{error:#}"))).into())
     }
 
     async fn start(&self, directory: &DataDirectory, identity: Identity) -> anyhow::Result<()> {
@@ -119,7 +142,9 @@ impl Node {
 
     /// Returns the user who has a token.
     pub async fn authenticate(&self, token: Option<&str>) -> Result<User, Failure> {
-        let token = token.ok_or(Failure::Unauthenticated("a token is required; set DOLMEN_TOKEN or send a bearer token"))?;
+        let token = token.ok_or(Failure::Unauthenticated(
+            "a token is required; set DOLMEN_TOKEN or send a bearer token",
+        ))?;
         let store = self.store()?;
         if let Some(user) = store.peek().user_with_token(token) {
             return Ok(user.clone());
@@ -131,7 +156,11 @@ impl Node {
 
     pub fn check_secret(&self, token: Option<&str>) -> Result<(), Failure> {
         let is_right = token.unwrap_or_default().as_bytes().ct_eq(self.config.cluster_secret.as_bytes());
-        if is_right.into() { Ok(()) } else { Err(Failure::Unauthenticated("the cluster secret is not this node's")) }
+        if is_right.into() {
+            Ok(())
+        } else {
+            Err(Failure::Unauthenticated("the cluster secret is not this node's"))
+        }
     }
 
     /// Stops the node because a read has met a storage error.

@@ -63,7 +63,9 @@ impl FromStr for Type {
         let length = text.split(['(', ')']).nth(1).and_then(|length| length.parse().ok()).unwrap_or(0);
         let unsized_types = [Type::Boolean, Type::Integer, Type::BigInt, Type::Text, Type::Bytes];
         let mut types = unsized_types.into_iter().chain([Type::Varchar(length), Type::Char(length)]);
-        types.find(|it| it.to_string() == text).ok_or_else(|| Error::Invalid(format!("there is no type {text:?}")))
+        types
+            .find(|it| it.to_string() == text)
+            .ok_or_else(|| Error::Invalid(format!("there is no type {text:?}")))
     }
 }
 

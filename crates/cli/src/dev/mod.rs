@@ -57,15 +57,25 @@ impl Saved {
     fn load_or_create(directory: &Path, nodes: Option<u16>) -> anyhow::Result<Saved> {
         let path = directory.join("dev.json");
         if let Some(text) = files::read_if_present(&path)? {
-            let saved: Saved = serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))?;
+            let saved: Saved =
+                serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))?;
             let has = saved.nodes;
-            ensure!(nodes.is_none_or(|nodes| nodes == has), "{} holds a cluster of {has} nodes", directory.display());
+            ensure!(
+                nodes.is_none_or(|nodes| nodes == has),
+                "{} holds a cluster of {has} nodes",
+                directory.display()
+            );
             return Ok(saved);
         }
         let holds_data = directory.join("FORMAT").try_exists()? || directory.join("node-1").try_exists()?;
-        ensure!(!holds_data, "{} holds a node's data but no dev.json, so `dolmen dev` did not make it", directory.display());
+        ensure!(
+            !holds_data,
+            "{} holds a node's data but no dev.json, so `dolmen dev` did not make it",
+            directory.display()
+        );
         let (secret, token) = (random_credential(), random_credential());
-        let saved = Saved { cluster_id: random_cluster_id(), secret, token, nodes: nodes.unwrap_or(DEFAULT_NODES) };
+        let saved =
+            Saved { cluster_id: random_cluster_id(), secret, token, nodes: nodes.unwrap_or(DEFAULT_NODES) };
         files::replace(&path, &serde_json::to_vec_pretty(&saved)?)?;
         Ok(saved)
     }
@@ -75,9 +85,16 @@ impl Dev {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut stop = pin!(stop_signal()?);
         let shown = self.dir.display();
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).with_context(|| format!("cannot create {shown}"))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.dir)
+            .with_context(|| format!("cannot create {shown}"))?;
         let lock = File::open(&self.dir)?;
-        ensure!(lock.try_lock().is_ok(), "{shown} is in use by another process; stop that one first, or pass another --dir");
+        ensure!(
+            lock.try_lock().is_ok(),
+            "{shown} is in use by another process; stop that one first, or pass another --dir"
+        );
         let saved = Saved::load_or_create(&self.dir, self.nodes)?;
 
         let mut processes = Processes::start(&self.dir, self.base_port, saved.clone())?;
@@ -117,14 +134,25 @@ async fn become_ready(endpoints: &[String], saved: &Saved) -> anyhow::Result<()>
     }
     if members.is_empty() || empty.is_empty() {
         founders.enrol(saved.cluster_id.clone()).await?;
-        founders.found(FoundClusterRequest { admin_token: saved.token.clone(), awaits_import: false }).await?;
+        founders
+            .found(FoundClusterRequest { admin_token: saved.token.clone(), awaits_import: false })
+            .await?;
         members = endpoints.iter().collect();
     } else {
-        ensure!(members.len() > empty.len(), "{} of the {} nodes have lost their data, so there is no majority", empty.len(), endpoints.len());
-        empty.iter().for_each(|endpoint| eprintln!("warning: the node at {endpoint} has lost its data, and serves nothing"));
+        ensure!(
+            members.len() > empty.len(),
+            "{} of the {} nodes have lost their data, so there is no majority",
+            empty.len(),
+            endpoints.len()
+        );
+        empty.iter().for_each(|endpoint| {
+            eprintln!("warning: the node at {endpoint} has lost its data, and serves nothing")
+        });
     }
     for endpoint in members {
-        Client::with_options([endpoint], &saved.token, options.clone())?.read(GetClusterStatusRequest::default()).await?;
+        Client::with_options([endpoint], &saved.token, options.clone())?
+            .read(GetClusterStatusRequest::default())
+            .await?;
     }
     Ok(())
 }

@@ -48,7 +48,14 @@ struct Process {
 impl Processes {
     pub fn start(directory: &Path, base_port: u16, saved: Saved) -> anyhow::Result<Processes> {
         let program = std::env::current_exe()?;
-        let mut processes = Processes { program, directory: directory.into(), base_port, saved, nodes: Vec::new(), is_announced: false };
+        let mut processes = Processes {
+            program,
+            directory: directory.into(),
+            base_port,
+            saved,
+            nodes: Vec::new(),
+            is_announced: false,
+        };
         processes.withdraw();
         processes.nodes = processes.ids().map(|id| processes.spawn(id)).collect::<anyhow::Result<_>>()?;
         Ok(processes)
@@ -79,17 +86,31 @@ impl Processes {
         // Every address is given, since the base port may differ from the last run's.
         let peers: Vec<String> = self.ids().map(|id| format!("{id}={}", self.address(id, PEER))).collect();
         let mut command = Command::new(&self.program);
-        command.args(["serve", "--exit-with-stdin", "--data-dir"]).arg(self.directory.join(format!("node-{id}")));
-        for (flag, kind) in [("--listen", GRPC), ("--http-listen", HTTP), ("--peer-listen", PEER), ("--advertise", PEER)] {
+        command
+            .args(["serve", "--exit-with-stdin", "--data-dir"])
+            .arg(self.directory.join(format!("node-{id}")));
+        for (flag, kind) in
+            [("--listen", GRPC), ("--http-listen", HTTP), ("--peer-listen", PEER), ("--advertise", PEER)]
+        {
             command.args([flag, &self.address(id, kind)]);
         }
         command.args(["--peer-address", &peers.join(","), "--cluster-id", &self.saved.cluster_id]);
         for name in ["DOLMEN_CONFIG", "DOLMEN_TLS_CERT", "DOLMEN_TLS_KEY", "DOLMEN_TLS_CA"] {
             command.env_remove(name);
         }
-        command.env("DOLMEN_CLUSTER_SECRET", &self.saved.secret).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+        command
+            .env("DOLMEN_CLUSTER_SECRET", &self.saved.secret)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(log);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
-        Ok(Process { pid: child.id(), _lifeline: child.stdin.take(), child, deaths: 0, last_complaint: String::new() })
+        Ok(Process {
+            pid: child.id(),
+            _lifeline: child.stdin.take(),
+            child,
+            deaths: 0,
+            last_complaint: String::new(),
+        })
     }
 
     /// Writes `cluster.json`, now and whenever a pid changes.
@@ -109,7 +130,8 @@ impl Processes {
     /// Starts each node again when it dies. It returns only with an error.
     pub async fn supervise(&mut self) -> anyhow::Result<()> {
         loop {
-            let (status, index, _) = select_all(self.nodes.iter_mut().map(|node| node.child.wait().boxed())).await;
+            let (status, index, _) =
+                select_all(self.nodes.iter_mut().map(|node| node.child.wait().boxed())).await;
             let (status, id) = (status?, index as u16 + 1);
             let log = std::fs::read_to_string(self.log_path(id)).unwrap_or_default();
             let error = log.lines().last().and_then(|line| line.strip_prefix("error: "));
@@ -121,7 +143,10 @@ impl Processes {
             tokio::time::sleep(RESTART_PAUSE).await;
             if self.is_announced && (error.is_none() || complaint != self.nodes[index].last_complaint) {
                 // Not `eprintln!`, which panics if nobody reads any more.
-                _ = std::io::Write::write_all(&mut std::io::stderr(), format!("node {id} ended ({complaint}); starting it again\n").as_bytes());
+                _ = std::io::Write::write_all(
+                    &mut std::io::stderr(),
+                    format!("node {id} ended ({complaint}); starting it again\n").as_bytes(),
+                );
             }
             self.nodes[index] = Process { deaths, last_complaint: complaint, ..self.spawn(id)? };
             if self.is_announced {

@@ -41,11 +41,23 @@ impl Verb for Audit {
         match self {
             Audit::List { r#type, key, interval, last } => {
                 let [r#type, key, interval] = [r#type, key, interval].map(Option::unwrap_or_default);
-                let request = ListAuditEntriesRequest { r#type, key, interval, last: last.unwrap_or_default(), ..Default::default() };
+                let request = ListAuditEntriesRequest {
+                    r#type,
+                    key,
+                    interval,
+                    last: last.unwrap_or_default(),
+                    ..Default::default()
+                };
                 session.list(request, &["created_date", "type", "key", "author", "comment"]).await
             }
             Audit::Add { r#type, key, text, reason } => {
-                let request = AddAuditEntryRequest { r#type, key, payload: text, audit: reason.info(), request_id: None };
+                let request = AddAuditEntryRequest {
+                    r#type,
+                    key,
+                    payload: text,
+                    audit: reason.info(),
+                    request_id: None,
+                };
                 session.write(request, |_| "The entry is recorded.".into()).await
             }
         }

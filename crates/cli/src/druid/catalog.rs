@@ -89,13 +89,32 @@ impl Verb for Catalog {
                 let request = CreateTableDefRequest { schema, name, r#type, properties, columns, request_id };
                 session.write(request, |it| stored(it.update_time)).await
             }
-            Catalog::Update { table: Name { schema, name }, r#type, parts, deleting, expect: expected_update_time } => {
+            Catalog::Update {
+                table: Name { schema, name },
+                r#type,
+                parts,
+                deleting,
+                expect: expected_update_time,
+            } => {
                 let (r#type, (properties, columns)) = (r#type.unwrap_or_default(), parts.read()?);
-                let request = UpdateTableDefRequest { schema, name, r#type, properties, columns, deleting, expected_update_time, request_id };
+                let request = UpdateTableDefRequest {
+                    schema,
+                    name,
+                    r#type,
+                    properties,
+                    columns,
+                    deleting,
+                    expected_update_time,
+                    request_id,
+                };
                 session.write(request, |it| stored(it.update_time)).await
             }
             Catalog::Delete(Name { schema, name }) => {
-                session.write(DeleteTableDefRequest { schema, name, request_id }, |_| "The definition is removed.".into()).await
+                session
+                    .write(DeleteTableDefRequest { schema, name, request_id }, |_| {
+                        "The definition is removed.".into()
+                    })
+                    .await
             }
         }
     }

@@ -48,8 +48,12 @@ impl Verb for Config {
                 let value = session.read(GetConfigRequest { name, ..Default::default() }).await?;
                 match session.output {
                     Format::Json => output::json(&value),
-                    Format::Table if io::stdout().is_terminal() => String::from_utf8_lossy(&value.payload).lines().try_for_each(output::line),
-                    Format::Table => Ok(io::stdout().write_all(&value.payload).and_then(|()| io::stdout().flush())?),
+                    Format::Table if io::stdout().is_terminal() => {
+                        String::from_utf8_lossy(&value.payload).lines().try_for_each(output::line)
+                    }
+                    Format::Table => {
+                        Ok(io::stdout().write_all(&value.payload).and_then(|()| io::stdout().flush())?)
+                    }
                 }
             }
             Config::Set { name, file, expect, expect_absent, skip_audit, reason } => {

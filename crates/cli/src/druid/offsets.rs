@@ -69,20 +69,34 @@ impl Verb for Offsets {
         let request_id = None;
         match self {
             Offsets::List { supervisor } => {
-                let request = ListOffsetsRequest { supervisor_id: supervisor.unwrap_or_default(), ..Default::default() };
+                let request = ListOffsetsRequest {
+                    supervisor_id: supervisor.unwrap_or_default(),
+                    ..Default::default()
+                };
                 session.list(request, &["supervisor_id", "payload"]).await
             }
             Offsets::Swap { supervisor, start, end } => {
-                let swap = Swap { start_offsets: Some(start), end_offsets: Some(end), supervisor: Some(supervisor) };
-                session.write(SwapOffsetsRequest { offsets: swap.read()?, request_id }, |_| "The offsets have moved.".into()).await
+                let swap =
+                    Swap { start_offsets: Some(start), end_offsets: Some(end), supervisor: Some(supervisor) };
+                session
+                    .write(SwapOffsetsRequest { offsets: swap.read()?, request_id }, |_| {
+                        "The offsets have moved.".into()
+                    })
+                    .await
             }
             Offsets::Reset { supervisor, file, reason } => {
                 let payload = files::json(&file)?;
-                let request = ResetOffsetsRequest { supervisor_id: supervisor, payload, audit: reason.info(), request_id };
+                let request = ResetOffsetsRequest {
+                    supervisor_id: supervisor,
+                    payload,
+                    audit: reason.info(),
+                    request_id,
+                };
                 session.write(request, |_| "The offsets are reset.".into()).await
             }
             Offsets::Delete { supervisor, reason } => {
-                let request = DeleteOffsetsRequest { supervisor_id: supervisor, audit: reason.info(), request_id };
+                let request =
+                    DeleteOffsetsRequest { supervisor_id: supervisor, audit: reason.info(), request_id };
                 session.write(request, |_| "The offsets are removed.".into()).await
             }
         }

@@ -70,7 +70,15 @@ impl Verb for Pending {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         let request_id = None;
         match self {
-            Pending::Allocate { datasource, interval, sequence, previous, skip_lineage_check, lock_version, allocator } => {
+            Pending::Allocate {
+                datasource,
+                interval,
+                sequence,
+                previous,
+                skip_lineage_check,
+                lock_version,
+                allocator,
+            } => {
                 let allocations = vec![Allocation {
                     sequence_name: sequence,
                     previous_id: previous.unwrap_or_default(),
@@ -78,7 +86,13 @@ impl Verb for Pending {
                     allocator_id: allocator.unwrap_or_default(),
                     shard: None,
                 }];
-                let request = AllocateSegmentsRequest { datasource, interval, skip_lineage_check, allocations, request_id };
+                let request = AllocateSegmentsRequest {
+                    datasource,
+                    interval,
+                    skip_lineage_check,
+                    allocations,
+                    request_id,
+                };
                 session.show(&session.send(request).await?.segments.first())
             }
             Pending::List { datasource, interval, allocator } => {
@@ -91,12 +105,22 @@ impl Verb for Pending {
                 session.list(request, &["id", "sequence_name", "allocator_id", "created_date"]).await
             }
             Pending::Delete { datasource, allocator, before } => {
-                let (allocator_id, created_before) = (allocator.unwrap_or_default(), before.unwrap_or_default());
-                let request = DeletePendingSegmentsRequest { datasource, allocator_id, created_before, request_id };
+                let (allocator_id, created_before) =
+                    (allocator.unwrap_or_default(), before.unwrap_or_default());
+                let request =
+                    DeletePendingSegmentsRequest { datasource, allocator_id, created_before, request_id };
                 session.write(request, |it| format!("Deleted {}.", count(it.count, "pending segment"))).await
             }
             Pending::Upgrades { task } => {
-                session.list(ListUpgradeSegmentsRequest { task_id: task.unwrap_or_default(), ..Default::default() }, &[]).await
+                session
+                    .list(
+                        ListUpgradeSegmentsRequest {
+                            task_id: task.unwrap_or_default(),
+                            ..Default::default()
+                        },
+                        &[],
+                    )
+                    .await
             }
             Pending::DeleteUpgrades { task } => {
                 let request = DeleteUpgradeSegmentsRequest { task_id: task, request_id };

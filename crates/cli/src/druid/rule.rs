@@ -53,10 +53,20 @@ impl Verb for Rule {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Rule::List { datasource } => {
-                session.list(ListRulesRequest { datasource: datasource.unwrap_or_default(), ..Default::default() }, &[]).await
+                session
+                    .list(
+                        ListRulesRequest { datasource: datasource.unwrap_or_default(), ..Default::default() },
+                        &[],
+                    )
+                    .await
             }
             Rule::Set { datasource, file, reason } => {
-                let request = SetRulesRequest { datasource, payload: files::json(&file)?, audit: reason.info(), request_id: None };
+                let request = SetRulesRequest {
+                    datasource,
+                    payload: files::json(&file)?,
+                    audit: reason.info(),
+                    request_id: None,
+                };
                 let sentence = |it: &SetRulesResponse| match it.changed {
                     true => format!("The rules are set, as version {}.", it.version),
                     false => format!("These rules are in force already, as version {}.", it.version),
@@ -64,12 +74,24 @@ impl Verb for Rule {
                 session.write(request, sentence).await
             }
             Rule::History { datasource, limit } => {
-                let request = ListRuleHistoryRequest { datasource, limit: limit.count(), ..Default::default() };
+                let request =
+                    ListRuleHistoryRequest { datasource, limit: limit.count(), ..Default::default() };
                 session.list(request, &["version", "payload"]).await
             }
             Rule::Match { segment, datasource, interval, now } => {
-                let [segment_id, datasource, interval, now] = [segment, datasource, interval, now].map(Option::unwrap_or_default);
-                session.show(&session.read(MatchRuleRequest { segment_id, datasource, interval, now, ..Default::default() }).await?)
+                let [segment_id, datasource, interval, now] =
+                    [segment, datasource, interval, now].map(Option::unwrap_or_default);
+                session.show(
+                    &session
+                        .read(MatchRuleRequest {
+                            segment_id,
+                            datasource,
+                            interval,
+                            now,
+                            ..Default::default()
+                        })
+                        .await?,
+                )
             }
         }
     }

@@ -121,7 +121,9 @@ impl Segments {
     fn read(self) -> anyhow::Result<Vec<NewSegment>> {
         let schema = files::optional_json(self.schema)?;
         let segments = files::segments(&self.file)?.into_iter();
-        Ok(segments.map(|(id, payload)| NewSegment { id, payload, schema: schema.clone(), num_rows: None }).collect())
+        Ok(segments
+            .map(|(id, payload)| NewSegment { id, payload, schema: schema.clone(), num_rows: None })
+            .collect())
     }
 }
 
@@ -192,20 +194,31 @@ impl Verb for Segment {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         let request_id = None;
         match self {
-            Segment::List(list) => session.list(list.into_request(session.output), &["id", "used", "created_date"]).await,
-            Segment::Get { id } => session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment),
+            Segment::List(list) => {
+                session.list(list.into_request(session.output), &["id", "used", "created_date"]).await
+            }
+            Segment::Get { id } => {
+                session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment)
+            }
             Segment::Datasources => session.list(ListDatasourcesRequest::default(), &[]).await,
             Segment::Publish { segments, offsets } => {
-                let request = PublishSegmentsRequest { segments: segments.read()?, offsets: offsets.read()?, request_id };
+                let request = PublishSegmentsRequest {
+                    segments: segments.read()?,
+                    offsets: offsets.read()?,
+                    request_id,
+                };
                 session.write(request, |it| published(&it.inserted)).await
             }
             Segment::Append { segments, offsets, allocator, replace_lock: replace_locks } => {
-                let (segments, offsets, allocator_id) = (segments.read()?, offsets.read()?, allocator.unwrap_or_default());
-                let request = AppendSegmentsRequest { segments, offsets, allocator_id, replace_locks, request_id };
+                let (segments, offsets, allocator_id) =
+                    (segments.read()?, offsets.read()?, allocator.unwrap_or_default());
+                let request =
+                    AppendSegmentsRequest { segments, offsets, allocator_id, replace_locks, request_id };
                 session.write(request, |it| published(&it.inserted)).await
             }
             Segment::Replace { segments, task } => {
-                let request = ReplaceSegmentsRequest { segments: segments.read()?, task_id: task, request_id };
+                let request =
+                    ReplaceSegmentsRequest { segments: segments.read()?, task_id: task, request_id };
                 session.write(request, |it| published(&it.inserted)).await
             }
             Segment::MarkUsed(selection) => {
@@ -224,13 +237,28 @@ impl Verb for Segment {
                 session.write(request, |it| format!("Deleted {}.", count(it.count, "unused segment"))).await
             }
             Segment::Schemas(datasource) => {
-                session.list(ListSegmentSchemasRequest { datasource: datasource.name(), ..Default::default() }, &[]).await
+                session
+                    .list(
+                        ListSegmentSchemasRequest { datasource: datasource.name(), ..Default::default() },
+                        &[],
+                    )
+                    .await
             }
             Segment::States(datasource) => {
-                session.list(ListIndexingStatesRequest { datasource: datasource.name(), ..Default::default() }, &[]).await
+                session
+                    .list(
+                        ListIndexingStatesRequest { datasource: datasource.name(), ..Default::default() },
+                        &[],
+                    )
+                    .await
             }
             Segment::PutState { datasource, fingerprint, file } => {
-                let request = PutIndexingStateRequest { fingerprint, datasource, payload: files::json(&file)?, request_id };
+                let request = PutIndexingStateRequest {
+                    fingerprint,
+                    datasource,
+                    payload: files::json(&file)?,
+                    request_id,
+                };
                 session.write(request, |_| "The state is stored.".into()).await
             }
         }

@@ -48,9 +48,18 @@ impl Verb for Supervisor {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         let request_id = None;
         match self {
-            Supervisor::List { all } => session.list(ListSupervisorsRequest { include_terminated: all, ..Default::default() }, COLUMNS).await,
+            Supervisor::List { all } => {
+                session
+                    .list(ListSupervisorsRequest { include_terminated: all, ..Default::default() }, COLUMNS)
+                    .await
+            }
             Supervisor::Put { id, file, reason } => {
-                let request = PutSupervisorRequest { id, payload: files::json(&file)?, audit: reason.info(), request_id };
+                let request = PutSupervisorRequest {
+                    id,
+                    payload: files::json(&file)?,
+                    audit: reason.info(),
+                    request_id,
+                };
                 session.write(request, |_| "The spec is stored.".into()).await
             }
             Supervisor::Terminate { id, reason } => {
@@ -58,7 +67,12 @@ impl Verb for Supervisor {
                 session.write(request, |_| "The supervisor is terminated.".into()).await
             }
             Supervisor::History { id, limit } => {
-                session.list(ListSupervisorHistoryRequest { id, limit: limit.count(), ..Default::default() }, COLUMNS).await
+                session
+                    .list(
+                        ListSupervisorHistoryRequest { id, limit: limit.count(), ..Default::default() },
+                        COLUMNS,
+                    )
+                    .await
             }
         }
     }

@@ -81,7 +81,9 @@ impl Verb for Task {
                 };
                 session.list(request, &["id", "datasource", "type", "created_date"]).await
             }
-            Task::Get { id } => session.show(&session.read(GetTaskRequest { id, ..Default::default() }).await?.task),
+            Task::Get { id } => {
+                session.show(&session.read(GetTaskRequest { id, ..Default::default() }).await?.task)
+            }
             Task::Insert { file, status, reason } => {
                 let (payload, status) = (files::json(&file)?, files::optional_json(status)?);
                 let request = InsertTaskRequest { payload, status, audit: reason.info(), request_id };
@@ -89,9 +91,20 @@ impl Verb for Task {
             }
             Task::Update { id, status, payload } => {
                 let (status, payload) = (files::optional_json(status)?, files::optional_json(payload)?);
-                session.write(UpdateTaskRequest { id, status, payload, request_id }, |_| "The task is changed.".into()).await
+                session
+                    .write(UpdateTaskRequest { id, status, payload, request_id }, |_| {
+                        "The task is changed.".into()
+                    })
+                    .await
             }
-            Task::Logs { task } => session.list(ListTaskLogsRequest { task_id: task.unwrap_or_default(), ..Default::default() }, &[]).await,
+            Task::Logs { task } => {
+                session
+                    .list(
+                        ListTaskLogsRequest { task_id: task.unwrap_or_default(), ..Default::default() },
+                        &[],
+                    )
+                    .await
+            }
             Task::AddLog { task, file } => {
                 let request = AddTaskLogRequest { task_id: task, payload: files::json(&file)?, request_id };
                 session.write(request, |_| "The action is recorded.".into()).await
@@ -128,12 +141,24 @@ impl Verb for Lock {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         let request_id = None;
         match self {
-            Lock::List { task } => session.list(ListTaskLocksRequest { task_id: task.unwrap_or_default(), ..Default::default() }, &[]).await,
+            Lock::List { task } => {
+                session
+                    .list(
+                        ListTaskLocksRequest { task_id: task.unwrap_or_default(), ..Default::default() },
+                        &[],
+                    )
+                    .await
+            }
             Lock::Add { task, file, replaces } => {
-                let request = AddTaskLockRequest { task_id: task, payload: files::json(&file)?, replaces, request_id };
+                let request =
+                    AddTaskLockRequest { task_id: task, payload: files::json(&file)?, replaces, request_id };
                 session.write(request, |it| format!("Added lock {}.", it.id)).await
             }
-            Lock::Delete { id } => session.write(DeleteTaskLockRequest { id, request_id }, |_| format!("Removed lock {id}.")).await,
+            Lock::Delete { id } => {
+                session
+                    .write(DeleteTaskLockRequest { id, request_id }, |_| format!("Removed lock {id}."))
+                    .await
+            }
         }
     }
 }

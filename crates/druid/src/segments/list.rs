@@ -6,7 +6,8 @@ use bytes::Bytes;
 use dolmen_model::layout::SEGMENTS;
 use dolmen_model::{Instant, Interval, Timeline};
 use dolmen_proto::{
-    Datasource, GetSegmentRequest, GetSegmentResponse, ListDatasourcesRequest, ListSegmentsRequest, Segment, SegmentState,
+    Datasource, GetSegmentRequest, GetSegmentResponse, ListDatasourcesRequest, ListSegmentsRequest, Segment,
+    SegmentState,
 };
 use dolmen_store::{Direction, Query, Reader, Row, Table};
 
@@ -40,7 +41,8 @@ pub fn get(reader: &Reader, request: &GetSegmentRequest) -> Result<GetSegmentRes
 
 /// Lists segments.
 pub fn list(reader: &Reader, request: &ListSegmentsRequest) -> Result<Listing<Segment>> {
-    let state = SegmentState::try_from(request.state).map_err(|error| Error::Invalid(format!("state: {error}")))?;
+    let state =
+        SegmentState::try_from(request.state).map_err(|error| Error::Invalid(format!("state: {error}")))?;
     let interval = input::parsed(&request.interval)?.unwrap_or(Interval::ETERNITY);
     let updated_before: Option<Instant> = input::parsed(&request.updated_before)?;
     let Some(table) = tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
@@ -52,20 +54,29 @@ pub fn list(reader: &Reader, request: &ListSegmentsRequest) -> Result<Listing<Se
     let (reader, request) = (reader.clone(), request.clone());
     let limit = input::limit(request.limit);
     let rows = names.into_iter().flat_map(move |name| {
-        in_state(&reader, &table, &name, state, interval).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+        in_state(&reader, &table, &name, state, interval)
+            .unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
     });
     let convert = move |row: Row| {
         let updated = || row.optional_text("used_status_last_updated")?.parse::<Instant>().ok();
-        let is_wanted = (request.versions.is_empty() || request.versions.iter().any(|it| Some(&**it) == row.optional_text("version")))
+        let is_wanted = (request.versions.is_empty()
+            || request.versions.iter().any(|it| Some(&**it) == row.optional_text("version")))
             && updated_before.is_none_or(|before| updated().is_some_and(|updated| updated <= before))
-            && input::given(&request.upgraded_from_segment_id).is_none_or(|id| row.optional_text("upgraded_from_segment_id") == Some(id))
+            && input::given(&request.upgraded_from_segment_id)
+                .is_none_or(|id| row.optional_text("upgraded_from_segment_id") == Some(id))
             && (!request.contained || interval.contains(interval_of(&row)?));
         is_wanted.then(|| segment(&row, request.omit_payloads)).transpose()
     };
     Ok(Box::new(rows.filter_map(move |row| row.and_then(&convert).transpose()).take(limit)))
 }
 
-fn in_state(reader: &Reader, table: &Arc<Table>, name: &str, state: SegmentState, interval: Interval) -> Result<Listing<Row>> {
+fn in_state(
+    reader: &Reader,
+    table: &Arc<Table>,
+    name: &str,
+    state: SegmentState,
+    interval: Interval,
+) -> Result<Listing<Row>> {
     let overlapping = |used| overlap::list(reader, of_datasource(table, name, used), interval);
     match state {
         SegmentState::Used => overlapping(true),
@@ -99,7 +110,8 @@ pub fn list_datasources(reader: &Reader, _: &ListDatasourcesRequest) -> Result<L
     let reader = reader.clone();
     Ok(Box::new(datasource_names(&reader, &table).map(move |name| {
         let name = name?;
-        let has_used_segments = reader.scan(&of_datasource(&table, &name, true))?.next().transpose()?.is_some();
+        let has_used_segments =
+            reader.scan(&of_datasource(&table, &name, true))?.next().transpose()?.is_some();
         Ok(Datasource { name, has_used_segments })
     })))
 }

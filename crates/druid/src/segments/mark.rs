@@ -8,8 +8,8 @@ use std::sync::Arc;
 use dolmen_model::layout::SEGMENTS;
 use dolmen_model::{Interval, Segment, Timeline};
 use dolmen_proto::{
-    AuditInfo, DeleteSegmentsRequest, DeleteSegmentsResponse, MarkSegmentsUnusedRequest, MarkSegmentsUnusedResponse,
-    MarkSegmentsUsedRequest, MarkSegmentsUsedResponse, SegmentSelection,
+    AuditInfo, DeleteSegmentsRequest, DeleteSegmentsResponse, MarkSegmentsUnusedRequest,
+    MarkSegmentsUnusedResponse, MarkSegmentsUsedRequest, MarkSegmentsUsedResponse, SegmentSelection,
 };
 use dolmen_store::{Row, Table, Transaction};
 use serde_json::json;
@@ -42,24 +42,38 @@ impl Action {
 }
 
 /// Marks unused segments as used.
-pub async fn mark_used(transaction: &mut Transaction, request: &MarkSegmentsUsedRequest) -> Result<MarkSegmentsUsedResponse> {
+pub async fn mark_used(
+    transaction: &mut Transaction,
+    request: &MarkSegmentsUsedRequest,
+) -> Result<MarkSegmentsUsedResponse> {
     let count = run(transaction, Action::MarkUsed, &request.selection, &request.audit).await?;
     Ok(MarkSegmentsUsedResponse { count, ..Default::default() })
 }
 
 /// Marks used segments as unused.
-pub async fn mark_unused(transaction: &mut Transaction, request: &MarkSegmentsUnusedRequest) -> Result<MarkSegmentsUnusedResponse> {
+pub async fn mark_unused(
+    transaction: &mut Transaction,
+    request: &MarkSegmentsUnusedRequest,
+) -> Result<MarkSegmentsUnusedResponse> {
     let count = run(transaction, Action::MarkUnused, &request.selection, &request.audit).await?;
     Ok(MarkSegmentsUnusedResponse { count, ..Default::default() })
 }
 
 /// Deletes the rows of unused segments.
-pub async fn delete(transaction: &mut Transaction, request: &DeleteSegmentsRequest) -> Result<DeleteSegmentsResponse> {
+pub async fn delete(
+    transaction: &mut Transaction,
+    request: &DeleteSegmentsRequest,
+) -> Result<DeleteSegmentsResponse> {
     let count = run(transaction, Action::Delete, &request.selection, &request.audit).await?;
     Ok(DeleteSegmentsResponse { count, ..Default::default() })
 }
 
-async fn run(transaction: &mut Transaction, action: Action, selection: &Option<SegmentSelection>, info: &Option<AuditInfo>) -> Result<u64> {
+async fn run(
+    transaction: &mut Transaction,
+    action: Action,
+    selection: &Option<SegmentSelection>,
+    info: &Option<AuditInfo>,
+) -> Result<u64> {
     let selection = selection.clone().unwrap_or_default();
     let table = tables::open(transaction, &SEGMENTS).await?;
     let mut total = 0;
@@ -68,7 +82,8 @@ async fn run(transaction: &mut Transaction, action: Action, selection: &Option<S
         let mut rows = select(transaction, &table, &datasource, &ids, &selection, action).await?;
         if action == Action::MarkUsed {
             let candidates = rows.collect::<Result<_>>()?;
-            let revivable = revivable(transaction, &table, &datasource, candidates, selection.ids.len() == 1).await?;
+            let revivable =
+                revivable(transaction, &table, &datasource, candidates, selection.ids.len() == 1).await?;
             rows = Box::new(revivable.into_iter().map(Ok));
         }
         let count = change(transaction, rows, action).await?;
@@ -106,7 +121,10 @@ async fn by_datasource(
         let row = reader.get(table, &[id.into()])?.ok_or_else(|| Error::NotFound(format!("segment {id}")))?;
         let datasource = row.text("datasource")?;
         if input::given(&selection.datasource).is_some_and(|expected| expected != datasource) {
-            return Err(Error::Invalid(format!("segment {id} is not of datasource {}", selection.datasource)));
+            return Err(Error::Invalid(format!(
+                "segment {id} is not of datasource {}",
+                selection.datasource
+            )));
         }
         groups.entry(datasource.into()).or_default().insert(id.clone());
     }
@@ -129,7 +147,11 @@ async fn select(
         overlap::list(&reader, query, interval.unwrap_or(Interval::ETERNITY))?
     } else {
         let table = table.clone();
-        Box::new(ids.clone().into_iter().filter_map(move |id| reader.get(&table, &[id.into()]).map_err(Error::from).transpose()))
+        Box::new(
+            ids.clone()
+                .into_iter()
+                .filter_map(move |id| reader.get(&table, &[id.into()]).map_err(Error::from).transpose()),
+        )
     };
     let versions: BTreeSet<String> = selection.versions.iter().cloned().collect();
     let test = move |row: Row| {
@@ -161,7 +183,11 @@ async fn revivable(
     let used_rows = overlap::guarded(transaction, of_datasource(table, datasource, true), interval).await?;
     let used = if is_named_alone { Vec::new() } else { parse_all(&used_rows)? };
     let timeline = Timeline::new(segments.iter().chain(&used));
-    let kept = candidates.into_iter().zip(&segments).enumerate().filter(|(position, _)| !timeline.is_overshadowed(*position));
+    let kept = candidates
+        .into_iter()
+        .zip(&segments)
+        .enumerate()
+        .filter(|(position, _)| !timeline.is_overshadowed(*position));
     let (rows, segments): (Vec<Row>, Vec<&Segment>) = kept.map(|(_, pair)| pair).unzip();
     check_versions(&segments, &used_rows)?;
     Ok(rows)
@@ -186,7 +212,10 @@ async fn change(transaction: &mut Transaction, mut rows: Listing<Row>, action: A
             }
             // Druid's cache reads a row again only if this time has moved forward.
             let updated = input::later_than(row.optional_text("used_status_last_updated"), now).to_string();
-            let values = vec![("used", (action == Action::MarkUsed).into()), ("used_status_last_updated", updated.into())];
+            let values = vec![
+                ("used", (action == Action::MarkUsed).into()),
+                ("used_status_last_updated", updated.into()),
+            ];
             transaction.update(&row, values).await?;
         }
     }

@@ -44,9 +44,12 @@ pub(crate) fn parse_all(rows: &[Row]) -> Result<Vec<Segment>> {
 /// interval that overlaps that one's without being the same. Druid stops polling when it meets that.
 fn check_versions(new: &[&Segment], used: &[Row]) -> Result<()> {
     let refusal = |version: &str, first: Interval, second: Interval| {
-        format!("segments of version {version} would cover both {first} and {second}, which overlap; Druid cannot load that")
+        format!(
+            "segments of version {version} would cover both {first} and {second}, which overlap; Druid cannot load that"
+        )
     };
-    let chunks: BTreeSet<(&str, Interval)> = new.iter().map(|segment| (segment.version(), segment.interval())).collect();
+    let chunks: BTreeSet<(&str, Interval)> =
+        new.iter().map(|segment| (segment.version(), segment.interval())).collect();
     if let Some(conflict) = find_conflict(chunks.iter().map(|&(version, interval)| (interval, version))) {
         return Err(Error::Invalid(refusal(&conflict.version, conflict.first, conflict.second)));
     }
@@ -54,7 +57,9 @@ fn check_versions(new: &[&Segment], used: &[Row]) -> Result<()> {
         let (version, interval) = (row.text("version")?, interval_of(row)?);
         // The new chunks of one version do not overlap, so only the last that starts in time can.
         let last = chunks.range(..(version, Interval { start: interval.end, end: interval.end })).next_back();
-        if let Some(&(_, other)) = last.filter(|&&(of, other)| of == version && other != interval && other.overlaps(interval)) {
+        if let Some(&(_, other)) =
+            last.filter(|&&(of, other)| of == version && other != interval && other.overlaps(interval))
+        {
             return Err(Error::Refused(refusal(version, interval, other)));
         }
     }

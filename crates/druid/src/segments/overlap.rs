@@ -32,31 +32,47 @@ fn candidates(reader: &Reader, mut base: Query, interval: Interval) -> Result<Ve
     let first_four = |end: &str| end.chars().take(4).collect::<String>();
     let mut years = BTreeSet::from([first_four(&Instant::MAX.to_string())]);
     let mut from = String::new();
-    while let Some(row) = reader.scan(&early.clone().above("end", from).ordered_by("end", Direction::Ascending))?.next() {
+    while let Some(row) =
+        reader.scan(&early.clone().above("end", from).ordered_by("end", Direction::Ascending))?.next()
+    {
         let row = row?;
         let year = first_four(row.text("end")?);
         from = format!("{year}:").max(row.text("end")?.into());
         years.insert(year);
     }
-    let longer = years.into_iter().map(|year| early.clone().at_least("end", format!("{year}0")).below("end", format!("{year}:")));
+    let longer = years
+        .into_iter()
+        .map(|year| early.clone().at_least("end", format!("{year}0")).below("end", format!("{year}:")));
     Ok(longer.chain([base.above("end", start)]).collect())
 }
 
-fn keep_overlapping(rows: impl Iterator<Item = dolmen_store::Result<Row>>, interval: Interval) -> impl Iterator<Item = Result<Row>> {
+fn keep_overlapping(
+    rows: impl Iterator<Item = dolmen_store::Result<Row>>,
+    interval: Interval,
+) -> impl Iterator<Item = Result<Row>> {
     rows.filter_map(move |row| {
-        let test = |row: Row| Ok((interval == Interval::ETERNITY || interval_of(&row)?.overlaps(interval)).then_some(row));
+        let test = |row: Row| {
+            Ok((interval == Interval::ETERNITY || interval_of(&row)?.overlaps(interval)).then_some(row))
+        };
         row.map_err(Error::from).and_then(test).transpose()
     })
 }
 
 /// Lists the rows of a query that overlap an interval.
 pub(crate) fn list(reader: &Reader, base: Query, interval: Interval) -> Result<Listing<Row>> {
-    let cursors = candidates(reader, base, interval)?.iter().map(|query| reader.scan(query)).collect::<Result<Vec<_>, _>>()?;
+    let cursors = candidates(reader, base, interval)?
+        .iter()
+        .map(|query| reader.scan(query))
+        .collect::<Result<Vec<_>, _>>()?;
     Ok(Box::new(keep_overlapping(cursors.into_iter().flatten(), interval)))
 }
 
 /// Returns the rows of a query that overlap an interval, and makes the commit depend on them.
-pub(crate) async fn guarded(transaction: &mut Transaction, base: Query, interval: Interval) -> Result<Vec<Row>> {
+pub(crate) async fn guarded(
+    transaction: &mut Transaction,
+    base: Query,
+    interval: Interval,
+) -> Result<Vec<Row>> {
     let queries = candidates(&transaction.reader().await?, base, interval)?;
     let mut rows = Vec::new();
     for query in queries {

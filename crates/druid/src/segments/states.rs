@@ -18,7 +18,12 @@ use crate::{Listing, Result, input};
 const SCHEMA_VERSION: i32 = 1;
 
 /// Inserts a used row with these values, or marks the one that is there as used.
-async fn keep_used(transaction: &mut Transaction, table: &Table, row: Option<Row>, mut values: Values<'_>) -> Result<()> {
+async fn keep_used(
+    transaction: &mut Transaction,
+    table: &Table,
+    row: Option<Row>,
+    mut values: Values<'_>,
+) -> Result<()> {
     let now = input::now(transaction).to_string();
     let used = vec![("used", true.into()), ("used_status_last_updated", now.as_str().into())];
     match row {
@@ -34,7 +39,11 @@ async fn keep_used(transaction: &mut Transaction, table: &Table, row: Option<Row
 }
 
 /// Stores the schemas of new segments, and returns each segment's fingerprint.
-pub(super) async fn store_schemas(transaction: &mut Transaction, datasource: &str, segments: &[NewSegment]) -> Result<Vec<Option<String>>> {
+pub(super) async fn store_schemas(
+    transaction: &mut Transaction,
+    datasource: &str,
+    segments: &[NewSegment],
+) -> Result<Vec<Option<String>>> {
     let mut fingerprints: HashMap<&Bytes, String> = HashMap::new();
     for schema in segments.iter().map(|segment| &segment.schema) {
         if schema.is_empty() || fingerprints.contains_key(schema) {
@@ -42,7 +51,11 @@ pub(super) async fn store_schemas(transaction: &mut Transaction, datasource: &st
         }
         let fingerprint = schema_fingerprint(schema, datasource, SCHEMA_VERSION)?;
         let table = tables::open(transaction, &SEGMENT_SCHEMAS).await?;
-        let row = transaction.scan_guarded(&Query::new(&table).equals("fingerprint", &fingerprint)).await?.next().transpose()?;
+        let row = transaction
+            .scan_guarded(&Query::new(&table).equals("fingerprint", &fingerprint))
+            .await?
+            .next()
+            .transpose()?;
         let row = tables::relock(transaction, Vec::from_iter(row)).await?.pop();
         let values = vec![
             ("fingerprint", fingerprint.as_str().into()),
@@ -58,19 +71,27 @@ pub(super) async fn store_schemas(transaction: &mut Transaction, datasource: &st
 
 /// Lists schemas.
 pub fn list_schemas(reader: &Reader, request: &ListSegmentSchemasRequest) -> Result<Listing<SegmentSchema>> {
-    tables::list(reader, &SEGMENT_SCHEMAS, |query| matching(query, "datasource", &request.datasource), |row| {
-        Ok(SegmentSchema {
-            fingerprint: row.text("fingerprint")?.into(),
-            datasource: row.text("datasource")?.into(),
-            created_date: row.text("created_date")?.into(),
-            used: row.boolean("used")?,
-            payload: row.bytes("payload")?,
-        })
-    })
+    tables::list(
+        reader,
+        &SEGMENT_SCHEMAS,
+        |query| matching(query, "datasource", &request.datasource),
+        |row| {
+            Ok(SegmentSchema {
+                fingerprint: row.text("fingerprint")?.into(),
+                datasource: row.text("datasource")?.into(),
+                created_date: row.text("created_date")?.into(),
+                used: row.boolean("used")?,
+                payload: row.bytes("payload")?,
+            })
+        },
+    )
 }
 
 /// Stores a compaction state as used and pending, or marks a known one as used.
-pub async fn put_indexing_state(transaction: &mut Transaction, request: &PutIndexingStateRequest) -> Result<PutIndexingStateResponse> {
+pub async fn put_indexing_state(
+    transaction: &mut Transaction,
+    request: &PutIndexingStateRequest,
+) -> Result<PutIndexingStateResponse> {
     let fingerprint = input::required("fingerprint", &request.fingerprint)?;
     validate_data_source(&request.datasource)?;
     input::json_object("the state", &request.payload)?;
@@ -100,15 +121,23 @@ pub(super) async fn clear_pending(transaction: &mut Transaction, fingerprints: B
 }
 
 /// Lists compaction states.
-pub fn list_indexing_states(reader: &Reader, request: &ListIndexingStatesRequest) -> Result<Listing<IndexingState>> {
-    tables::list(reader, &INDEXING_STATES, |query| matching(query, "datasource", &request.datasource), |row| {
-        Ok(IndexingState {
-            fingerprint: row.text("fingerprint")?.into(),
-            datasource: row.text("datasource")?.into(),
-            created_date: row.text("created_date")?.into(),
-            used: row.boolean("used")?,
-            pending: row.boolean("pending")?,
-            payload: row.bytes("payload")?,
-        })
-    })
+pub fn list_indexing_states(
+    reader: &Reader,
+    request: &ListIndexingStatesRequest,
+) -> Result<Listing<IndexingState>> {
+    tables::list(
+        reader,
+        &INDEXING_STATES,
+        |query| matching(query, "datasource", &request.datasource),
+        |row| {
+            Ok(IndexingState {
+                fingerprint: row.text("fingerprint")?.into(),
+                datasource: row.text("datasource")?.into(),
+                created_date: row.text("created_date")?.into(),
+                used: row.boolean("used")?,
+                pending: row.boolean("pending")?,
+                payload: row.bytes("payload")?,
+            })
+        },
+    )
 }

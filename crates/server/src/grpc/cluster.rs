@@ -26,7 +26,8 @@ pub(super) async fn enrol(call: Call, request: EnrolNodeRequest) -> Result<Enrol
 }
 
 pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<FoundClusterResponse, Failure> {
-    check_credential("the admin token", &request.admin_token).map_err(|error| Error::Invalid(error.to_string()))?;
+    check_credential("the admin token", &request.admin_token)
+        .map_err(|error| Error::Invalid(error.to_string()))?;
     let store = call.store()?;
     store.replica().found_cluster().await.map_err(dolmen_store::Error::from)?;
     let mut transaction = store.begin(call.actor("grpc"), Isolation::ReadCommitted).await?;
@@ -44,7 +45,10 @@ pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<Fo
     Ok(FoundClusterResponse {})
 }
 
-pub(super) async fn status(call: Call, mut request: GetClusterStatusRequest) -> Result<GetClusterStatusResponse, Failure> {
+pub(super) async fn status(
+    call: Call,
+    mut request: GetClusterStatusRequest,
+) -> Result<GetClusterStatusResponse, Failure> {
     let reader = call.reader(&mut request).await?;
     let store = call.store()?;
     let replica = store.replica();
@@ -52,7 +56,11 @@ pub(super) async fn status(call: Call, mut request: GetClusterStatusRequest) -> 
     let reports = store.reports().await;
     let leader = replica.leadership().filter(|_| store.health().is_ok()).map(|leadership| leadership.node);
     let nodes = reports.into_iter().map(|(id, report)| {
-        let node = NodeStatus { id, peer_address: addresses.get(&id).cloned().unwrap_or_default(), ..Default::default() };
+        let node = NodeStatus {
+            id,
+            peer_address: addresses.get(&id).cloned().unwrap_or_default(),
+            ..Default::default()
+        };
         match report {
             Err(problem) => NodeStatus { role: "unreachable".into(), problem, ..node },
             Ok(report) => NodeStatus {

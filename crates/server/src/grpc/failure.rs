@@ -56,7 +56,9 @@ impl Failure {
         match error {
             StoreError::OutcomeUnknown(_) => Code::Unknown,
             // Another node can serve the call.
-            StoreError::Unavailable(_) | StoreError::Overloaded(_) | StoreError::Storage(_) => Code::Unavailable,
+            StoreError::Unavailable(_) | StoreError::Overloaded(_) | StoreError::Storage(_) => {
+                Code::Unavailable
+            }
             StoreError::Conflict
             | StoreError::LocksLost
             | StoreError::ConcurrentUpdate

@@ -10,7 +10,10 @@ use prost::Message;
 use super::router::{Call, Messages, PAGE_BYTES};
 use super::{Failure, tables};
 
-pub(super) async fn watch(call: Call, request: WatchChangesRequest) -> Result<Messages<WatchChangesResponse>, Failure> {
+pub(super) async fn watch(
+    call: Call,
+    request: WatchChangesRequest,
+) -> Result<Messages<WatchChangesResponse>, Failure> {
     let store = call.store()?.clone();
     let mut reader = store.read(Consistency::Linearizable).await?;
     let mut position = match request.from {
@@ -42,7 +45,9 @@ fn next_message(
     request: &WatchChangesRequest,
     position: &mut FeedPosition,
 ) -> dolmen_store::Result<Option<WatchChangesResponse>> {
-    let is_wanted = |table: &Table| table.schema != SYSTEM_SCHEMA && (request.tables.is_empty() || request.tables.contains(&table.name));
+    let is_wanted = |table: &Table| {
+        table.schema != SYSTEM_SCHEMA && (request.tables.is_empty() || request.tables.contains(&table.name))
+    };
     let mut message = WatchChangesResponse::default();
     let mut bytes = 0;
     // A commit that has been partly sent needs its last message, even an empty one.
@@ -52,12 +57,21 @@ fn next_message(
         *position = next;
         match change {
             Some(change) if is_wanted(&change.table) => {
-                let convert = |row: Option<_>| row.map(|row| tables::to_message(&row, request.omit_payloads)).transpose();
+                let convert = |row: Option<_>| {
+                    row.map(|row| tables::to_message(&row, request.omit_payloads)).transpose()
+                };
                 let (schema, table) = (change.table.schema.clone(), change.table.name.clone());
-                let change = RowChange { schema, table, before: convert(change.before)?, after: convert(change.after)? };
+                let change = RowChange {
+                    schema,
+                    table,
+                    before: convert(change.before)?,
+                    after: convert(change.after)?,
+                };
                 bytes += message.changes.push_mut(change).encoded_len();
             }
-            Some(change) => message.dropped_tables.extend(change.dropped_table()?.filter(is_wanted).map(|it| it.name)),
+            Some(change) => {
+                message.dropped_tables.extend(change.dropped_table()?.filter(is_wanted).map(|it| it.name))
+            }
             None => message.complete = is_continued || bytes > 0 || !message.dropped_tables.is_empty(),
         }
         if message.complete || bytes >= PAGE_BYTES {

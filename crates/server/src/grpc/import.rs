@@ -16,7 +16,10 @@ use super::router::Call;
 /// An import locks its tables, so a client that sends nothing for this long is dropped.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) async fn import(call: Call, parts: Streaming<ImportRowsRequest>) -> Result<ImportRowsResponse, Failure> {
+pub(super) async fn import(
+    call: Call,
+    parts: Streaming<ImportRowsRequest>,
+) -> Result<ImportRowsResponse, Failure> {
     blocking::run_async(load(call, parts)).await
 }
 

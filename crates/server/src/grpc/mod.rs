@@ -25,8 +25,8 @@ use tonic_health::server::HealthReporter;
 use tower::{Service, ServiceExt};
 
 pub(crate) use self::failure::Failure;
-pub(crate) use self::router::bearer_token;
 use self::router::Router;
+pub(crate) use self::router::bearer_token;
 use crate::node::Node;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(200);
@@ -53,7 +53,9 @@ fn router() -> Router {
 
     writes!(rules::set);
     router.list(rules::list).list(rules::history);
-    router.read(|reader, request| rules::find_match(reader, request, Instant::from_millis(SystemClock.now_ms())));
+    router.read(|reader, request| {
+        rules::find_match(reader, request, Instant::from_millis(SystemClock.now_ms()))
+    });
 
     writes!(config::set);
     router.read(config::get).list(config::list);
@@ -85,12 +87,21 @@ type Answer = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
 /// Returns Dolmen's services, with gRPC's standard health and reflection beside them.
 pub(crate) async fn service(
     node: Arc<Node>,
-) -> anyhow::Result<impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future = Answer> + Clone> {
+) -> anyhow::Result<
+    impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future = Answer>
+    + Clone,
+> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status("", ServingStatus::NotServing).await;
     tokio::spawn(report_health(node.clone(), reporter));
-    let reflection = || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(dolmen_proto::DESCRIPTORS);
-    let standard = Routes::new(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?).prepare();
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(dolmen_proto::DESCRIPTORS)
+    };
+    let standard = Routes::new(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .prepare();
     let router = Arc::new(router());
     Ok(tower::service_fn(move |request: http::Request<Body>| match router.handler(request.uri().path()) {
         Some(handler) => handler(node.clone(), request),
@@ -101,9 +112,15 @@ pub(crate) async fn service(
 async fn report_health(node: Arc<Node>, reporter: HealthReporter) {
     let mut was_serving = false;
     loop {
-        let is_serving = !node.stopping.is_cancelled() && node.store().is_ok_and(|store| store.health().is_ok());
+        let is_serving =
+            !node.stopping.is_cancelled() && node.store().is_ok_and(|store| store.health().is_ok());
         if std::mem::replace(&mut was_serving, is_serving) != is_serving {
-            reporter.set_service_status("", if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
+            reporter
+                .set_service_status(
+                    "",
+                    if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing },
+                )
+                .await;
         }
         tokio::time::sleep(HEALTH_INTERVAL).await;
     }

@@ -73,7 +73,10 @@ fn grpc<R: Method>() -> Grpc<ProstCodec<R::Response, R>> {
 }
 
 /// Gives a handler's result the form that tonic wants.
-fn respond<T>(node: Arc<Node>, result: impl Future<Output = Result<T, Failure>>) -> impl Future<Output = tonic::Result<Response<T>>> {
+fn respond<T>(
+    node: Arc<Node>,
+    result: impl Future<Output = Result<T, Failure>>,
+) -> impl Future<Output = tonic::Result<Response<T>>> {
     result.map_ok(Response::new).map_err(move |failure| failure.into_status(&node))
 }
 
@@ -114,18 +117,27 @@ impl Router {
         self
     }
 
-    fn add_unary<R: Method, F>(&mut self, credential: Credential, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    fn add_unary<R: Method, F>(
+        &mut self,
+        credential: Credential,
+        answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
         self.add(R::PATH, credential, move |call, request| async move {
-            let service = service_fn(|request: Request<R>| respond(call.node.clone(), answer(call.clone(), request.into_inner())));
+            let service = service_fn(|request: Request<R>| {
+                respond(call.node.clone(), answer(call.clone(), request.into_inner()))
+            });
             grpc::<R>().unary(service, request).await
         })
     }
 
     /// Serves a method with one answer.
-    pub fn unary<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    pub fn unary<R: Method, F>(
+        &mut self,
+        answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
@@ -133,7 +145,10 @@ impl Router {
     }
 
     /// Serves a method that is called before there are users.
-    pub fn setup<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    pub fn setup<R: Method, F>(
+        &mut self,
+        answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
@@ -141,7 +156,10 @@ impl Router {
     }
 
     /// Serves a method whose answer is a stream.
-    pub fn stream<R: Method, F>(&mut self, answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    pub fn stream<R: Method, F>(
+        &mut self,
+        answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
     where
         F: Future<Output = Result<Messages<R::Response>, Failure>> + Send,
     {
@@ -149,25 +167,36 @@ impl Router {
             let service = service_fn(|request: Request<R>| {
                 let node = call.node.clone();
                 let messages = answer(call.clone(), request.into_inner());
-                respond(node.clone(), messages.map_ok(|it| it.map_err(move |failure| failure.into_status(&node))))
+                respond(
+                    node.clone(),
+                    messages.map_ok(|it| it.map_err(move |failure| failure.into_status(&node))),
+                )
             });
             grpc::<R>().server_streaming(service, request).await
         })
     }
 
     /// Serves a method whose request is a stream.
-    pub fn upload<R: Method, F>(&mut self, answer: impl Fn(Call, Streaming<R>) -> F + Copy + Send + Sync + 'static) -> &mut Router
+    pub fn upload<R: Method, F>(
+        &mut self,
+        answer: impl Fn(Call, Streaming<R>) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Router
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
         self.add(R::PATH, Credential::Token, move |call, request| async move {
-            let service = service_fn(|it: Request<Streaming<R>>| respond(call.node.clone(), answer(call.clone(), it.into_inner())));
+            let service = service_fn(|it: Request<Streaming<R>>| {
+                respond(call.node.clone(), answer(call.clone(), it.into_inner()))
+            });
             grpc::<R>().client_streaming(service, request).await
         })
     }
 
     /// Serves a read of one snapshot.
-    pub fn read<R: ReadRequest>(&mut self, read: fn(&Reader, &R) -> Result<R::Response, Error>) -> &mut Router {
+    pub fn read<R: ReadRequest>(
+        &mut self,
+        read: fn(&Reader, &R) -> Result<R::Response, Error>,
+    ) -> &mut Router {
         self.unary(move |call: Call, mut request: R| async move {
             let reader = call.reader(&mut request).await?;
             let mut response = read(&reader, &request)?;
@@ -177,7 +206,10 @@ impl Router {
     }
 
     /// Serves a list, each page of which is read when the client is ready for it.
-    pub fn list<R: ListRequest>(&mut self, list: fn(&Reader, &R) -> Result<Listing<R::Item>, Error>) -> &mut Router {
+    pub fn list<R: ListRequest>(
+        &mut self,
+        list: fn(&Reader, &R) -> Result<Listing<R::Item>, Error>,
+    ) -> &mut Router {
         self.stream(move |call: Call, mut request: R| async move {
             let reader = call.reader(&mut request).await?;
             let mut rest = Some(blocking::run(|| list(&reader, &request))?);
@@ -205,7 +237,10 @@ impl Router {
 }
 
 /// Returns a page, and whether more may follow.
-fn next_page<R: ListRequest>(items: &mut Listing<R::Item>, revision: u64) -> Result<(R::Response, bool), Failure> {
+fn next_page<R: ListRequest>(
+    items: &mut Listing<R::Item>,
+    revision: u64,
+) -> Result<(R::Response, bool), Failure> {
     let mut page = R::Response::default();
     <R as ReadRequest>::stamp(&mut page, revision);
     let mut bytes = 0;
@@ -229,7 +264,12 @@ async fn transact<R: WriteRequest>(
             let mut content = Vec::with_capacity(R::PATH.len() + request.encoded_len());
             content.extend(R::PATH.as_bytes());
             request.encode(&mut content).expect("a vector has room");
-            dolmen_store::Request::new(&call.user, &id.id, &content, Some(id.deadline_ms).filter(|&ms| ms != 0))
+            dolmen_store::Request::new(
+                &call.user,
+                &id.id,
+                &content,
+                Some(id.deadline_ms).filter(|&ms| ms != 0),
+            )
         }
         None => dolmen_store::Request::default(),
     };
@@ -238,7 +278,8 @@ async fn transact<R: WriteRequest>(
         write(transaction, request).map_ok(|response| response.encode_to_vec().into()).boxed()
     });
     let receipt = running.await?;
-    let mut response = R::Response::decode(receipt.reply).map_err(|error| dolmen_store::Error::OutcomeUnknown(error.to_string()))?;
+    let mut response = R::Response::decode(receipt.reply)
+        .map_err(|error| dolmen_store::Error::OutcomeUnknown(error.to_string()))?;
     R::stamp(&mut response, receipt.revision);
     Ok(response)
 }

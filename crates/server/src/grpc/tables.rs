@@ -7,7 +7,8 @@ use dolmen_store::{Query, Reader, Type};
 pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<Listing<Table>> {
     let reader = reader.clone();
     Ok(Box::new(reader.tables().into_iter().map(move |table| {
-        let columns = table.columns.iter().map(|it| Column { name: it.name.clone(), r#type: it.r#type.to_string() });
+        let columns =
+            table.columns.iter().map(|it| Column { name: it.name.clone(), r#type: it.r#type.to_string() });
         Ok(Table {
             schema: table.schema.clone(),
             name: table.name.clone(),
@@ -26,7 +27,9 @@ pub(super) fn list_rows(reader: &Reader, request: &ListRowsRequest) -> Result<Li
 }
 
 pub(super) fn to_message(row: &dolmen_store::Row, omit_payloads: bool) -> dolmen_store::Result<Row> {
-    let columns = row.table().columns.iter().enumerate().filter(|(_, it)| !omit_payloads || it.r#type != Type::Bytes);
-    let values = columns.map(|(position, column)| Ok((column.name.clone(), values::to_message(row.value_at(position)?))));
+    let columns =
+        row.table().columns.iter().enumerate().filter(|(_, it)| !omit_payloads || it.r#type != Type::Bytes);
+    let values = columns
+        .map(|(position, column)| Ok((column.name.clone(), values::to_message(row.value_at(position)?))));
     Ok(Row { values: values.collect::<dolmen_store::Result<_>>()? })
 }

@@ -59,7 +59,9 @@ pub struct RowChange {
 impl RowChange {
     /// Returns the table that this change drops or truncates, if it is such a change to a definition.
     pub fn dropped_table(&self) -> Result<Option<Table>> {
-        let Some(after) = self.after.as_ref().filter(|_| self.table.id == system::TABLES.id) else { return Ok(None) };
+        let Some(after) = self.after.as_ref().filter(|_| self.table.id == system::TABLES.id) else {
+            return Ok(None);
+        };
         Ok(Some(system::definition(&after.cells.encode())?).filter(|table| table.dropped))
     }
 }
