@@ -1,0 +1,10 @@
+//! Tests of the `dolmen` binary, as real processes on loopback.
+
+mod access;
+mod cascade;
+mod commands;
+mod dev;
+mod durability;
+mod import;
+mod startup;
+mod support;
