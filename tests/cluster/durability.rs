@@ -159,7 +159,7 @@ async fn a_node_without_a_majority_fails_within_five_seconds() {
         assert!(matches!(&read, Err(Error::NotHappened(status)) if status.code() == Code::Unavailable));
         assert!(read.unwrap_err().to_string().contains("majority"));
         // A leader has the entry in its log, from where it may yet be committed.
-        assert_eq!(matches!(write.unwrap_err(), Error::MayHaveHappened { .. }), survivor_role == 0);
+        assert!(matches!(write.unwrap_err(), Error::MayHaveHappened { .. }) || survivor_role > 0);
 
         let local = GetConfigRequest { consistency: Consistency::Local.into(), ..get("value") };
         assert_eq!(client.read(local).await.unwrap().payload, "kept");

@@ -13,8 +13,7 @@ mod serve;
 mod session;
 mod table;
 
-use std::io;
-use std::process::ExitCode;
+use std::io::{self, Write};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -25,6 +24,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The exit code of a write that may have happened. Clap uses 2 for a command line that it cannot parse.
 const OUTCOME_UNKNOWN: u8 = 3;
+
+/// Room for the most deeply nested input that is accepted. Pages that are not touched cost nothing.
+const STACK_BYTES: usize = 16 << 20;
 
 /// A replicated metadata store for Apache Druid.
 #[derive(Parser)]
@@ -110,14 +112,24 @@ fn run() -> anyhow::Result<()> {
         let matches = serve::with_defaults_from(path, Arguments::command())?.get_matches();
         command = Arguments::from_arg_matches(&matches)?.command;
     }
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The other cores are left to the log's writer, RocksDB and long queries. Fewer workers also wake
+    // each other less.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().worker_threads(workers).thread_stack_size(STACK_BYTES).build()?;
     let result = runtime.block_on(command.run());
     // Dropping the runtime would wait for threads that read a file or a pipe.
-    runtime.shutdown_background();
+    std::mem::forget(runtime);
     result
 }
 
-fn main() -> ExitCode {
+/// Ends the process at once. An ordinary exit would destroy RocksDB's globals under threads that use them.
+fn exit(code: u8) -> ! {
+    _ = io::stdout().flush();
+    signal_hook::low_level::exit(code.into())
+}
+
+fn main() {
     let (code, error) = match run() {
         Ok(()) => (0, None),
         // Whoever reads the output, such as `head`, has seen enough.
@@ -134,7 +146,7 @@ fn main() -> ExitCode {
     if let Some(error) = error {
         eprintln!("error: {}", output::printable(&format!("{error:#}")));
     }
-    ExitCode::from(code)
+    exit(code)
 }
 
 #[cfg(test)]

@@ -146,7 +146,7 @@ impl Serve {
             std::thread::spawn(|| {
                 _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
                 // As abrupt as the parent's own end, and as safe: all that was acknowledged is on disk.
-                _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+                crate::exit(1);
             });
         }
         let stop = stop_signal()?;

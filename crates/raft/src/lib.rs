@@ -21,6 +21,7 @@ pub mod files;
 mod log;
 mod machine;
 mod peer;
+mod proposals;
 mod replica;
 mod settings;
 mod snapshots;

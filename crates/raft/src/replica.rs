@@ -18,8 +18,9 @@ use tokio::time::Instant;
 use crate::peer::link::Link;
 use crate::peer::listener::Answerer;
 use crate::peer::network::{Factory, Peers};
+use crate::proposals::{self, Proposal};
 use crate::snapshots::Snapshots;
-use crate::types::{COMMAND_BYTES_MAX, Command, Leadership, Members, NodeId, Raft, Vote};
+use crate::types::{COMMAND_BYTES_MAX, Leadership, Members, NodeId, Raft, Vote};
 use crate::{
     DataDirectory, Identity, Lane, Listener, Log, Machine, Refusal, Settings, StateMachine, Transport,
     barrier, blocking, upkeep,
@@ -102,6 +103,7 @@ pub struct Replica {
     votes: watch::Receiver<Option<Vote>>,
     applied: watch::Receiver<u64>,
     reads: mpsc::Sender<oneshot::Sender<u64>>,
+    proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
     started_at: Instant,
 }
@@ -129,6 +131,8 @@ impl Replica {
             .await
             .map_err(io::Error::other)?;
         let (reads, queued_reads) = mpsc::channel(barrier::QUEUE_LENGTH);
+        let (proposals, queued_proposals) = mpsc::channel(proposals::QUEUE_LENGTH);
+        tokio::spawn(proposals::run(raft.clone(), applied.clone(), queued_proposals));
         let replica = Arc::new(Replica {
             raft: raft.clone(),
             snapshots,
@@ -136,6 +140,7 @@ impl Replica {
             votes,
             applied,
             reads,
+            proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES_MAX),
             started_at: Instant::now(),
         });
@@ -278,8 +283,8 @@ impl Replica {
         assert!(command.len() <= COMMAND_BYTES_MAX, "a command fits one entry");
         let _room = self.proposed_bytes.acquire_many(command.len() as u32).await;
         let (responder, reply) = OneshotResponder::new_pair();
-        let write = self.raft.write(Command(command)).with_leader(leadership.id()).responder(responder);
-        write.await.map_err(|_| Undelivered::NotLeader)?;
+        let proposal = Proposal { leadership, command, responder };
+        self.proposals.send(proposal).await.map_err(|_| Undelivered::NotLeader)?;
         match reply.await {
             Ok(Ok(response)) => Ok(response.data),
             Ok(Err(ClientWriteError::ForwardToLeader(_) | ClientWriteError::PreconditionFailed(_))) => {
