@@ -16,7 +16,7 @@ use crate::types::{Command, Leadership, Raft, Types};
 pub(crate) const QUEUE_LENGTH: usize = 4096;
 
 /// A round that takes longer than this is waiting for a slow disk or network, and the next overlaps it.
-const ROUND_WAIT_MAX: Duration = Duration::from_millis(3);
+const ROUND_WAIT_MAX: Duration = Duration::from_millis(2);
 
 pub(crate) struct Proposal {
     pub leadership: Leadership,

@@ -99,7 +99,7 @@ pub struct Progress {
 pub struct Replica {
     pub(crate) raft: Raft,
     pub(crate) snapshots: Arc<Snapshots>,
-    peers: Arc<Peers>,
+    pub(crate) peers: Arc<Peers>,
     votes: watch::Receiver<Option<Vote>>,
     applied: watch::Receiver<u64>,
     reads: mpsc::Sender<oneshot::Sender<u64>>,

@@ -58,6 +58,7 @@ async fn control(replica: Arc<Replica>, request: Bytes) -> Option<Bytes> {
         }
         Control::TransferLeader(request) => codec::encode(&raft.handle_transfer_leader(request).await.ok()?),
         Control::ReadIndex { from, leadership } => {
+            replica.peers.note_read(from);
             codec::encode(&barrier::read_index_for(raft, from, leadership).await)
         }
     })

@@ -9,5 +9,6 @@ pub(crate) mod link;
 pub(crate) mod listener;
 pub(crate) mod messages;
 pub(crate) mod network;
+mod notices;
 pub(crate) mod snapshot;
 pub mod transport;

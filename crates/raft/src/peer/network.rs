@@ -17,10 +17,12 @@ use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::link::Link;
 use super::messages::{AppendReply, Control};
-use super::snapshot;
+use super::{notices, snapshot};
 use super::transport::{Frames, Hello, Lane, Refusal, Transport};
 use crate::snapshots::Checkpoint;
 use crate::types::{Members, NodeId, Types, Vote};
@@ -35,11 +37,17 @@ pub(crate) struct Peers {
     transport: Arc<dyn Transport>,
     overrides: Members,
     links: Mutex<HashMap<(NodeId, Lane), Arc<Link>>>,
+    last_reads: Mutex<HashMap<NodeId, watch::Sender<Option<Instant>>>>,
 }
 
 impl Peers {
     pub fn new(identity: Identity, transport: Arc<dyn Transport>, overrides: Members) -> Peers {
-        Peers { identity, transport, overrides, links: Mutex::default() }
+        Peers { identity, transport, overrides, links: Mutex::default(), last_reads: Mutex::default() }
+    }
+
+    /// Records that a follower has asked for a read index.
+    pub fn note_read(&self, follower: NodeId) {
+        self.last_reads.lock().entry(follower).or_default().send_replace(Some(Instant::now()));
     }
 
     /// Returns where to find a node whose address the cluster has recorded as `recorded`.
@@ -110,7 +118,8 @@ impl Network {
         &self,
         requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
     ) -> RpcResult<BoxStream<'static, RpcResult<AppendResult<Types>>>> {
-        let outgoing = requests.map(|request| codec::encode(&request)).boxed();
+        let last_read = self.peers.last_reads.lock().entry(self.target).or_default().subscribe();
+        let outgoing = notices::hold(requests.boxed(), last_read).map(|request| codec::encode(&request)).boxed();
         let replies = self.connect(Lane::Log, outgoing).await.map_err(unreachable)?;
         // The other node ends its replies with `None`. An end without it is a broken connection.
         Ok(stream::unfold(Some(replies), |replies| async move {
