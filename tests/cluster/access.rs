@@ -56,7 +56,7 @@ async fn every_port_asks_for_its_own_credential() {
 #[test]
 fn listening_beyond_loopback_without_tls_is_refused() {
     let directory = tempfile::tempdir().unwrap();
-    for flag in ["--listen", "--http-listen", "--peer-listen"] {
+    for flag in ["--listen", "--http-listen", "--sql-listen", "--peer-listen"] {
         let mut serve = dolmen();
         serve.args(["serve", "--cluster-secret", SECRET, flag, "0.0.0.0:1", "--data-dir"]);
         assert_refused(serve.arg(directory.path().join("data")), "--allow-plaintext");
@@ -88,4 +88,7 @@ fn a_cluster_runs_over_tls() {
     assert_eq!(run(&["cluster", "status"]).matches("follower").count(), 2);
     cluster.refuses(&["cluster", "status", "--patience", "0s", "--tls-ca", &path("theirs")], "certificate");
     cluster.refuses(&["cluster", "status", "--patience", "0s"], "no answer");
+    // A frozen node accepts the connection, and never finishes the handshake.
+    cluster.signal(1, rustix::process::Signal::STOP);
+    assert!(run(&["cluster", "status"]).contains("unreachable"));
 }

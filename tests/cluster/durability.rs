@@ -115,6 +115,22 @@ async fn a_request_sent_again_after_a_failover_gets_its_first_answer() {
 }
 
 #[tokio::test]
+async fn a_refusal_does_not_speak_for_an_earlier_attempt_that_went_unanswered() {
+    let cluster = Cluster::new();
+    let [leader, follower, _] = cluster.roles().await;
+    let client = cluster.client_of(&[follower, leader]);
+    client.write(set("value", "other")).await.unwrap();
+    cluster.signal(follower, Signal::STOP);
+    let mut swap = set("value", "new");
+    swap.writes[0].expected = Some(config_write::Expected::ExpectedPayload("old".into()));
+    let error = client.write(swap).await.unwrap_err();
+    assert!(
+        matches!(error, Error::MayHaveHappened { .. }) && error.to_string().contains("expected"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
 async fn every_node_reads_a_write_the_moment_it_is_acknowledged() {
     let cluster = Cluster::new();
     let clients = [1, 2, 3].map(|id| cluster.client_of(&[id]));
@@ -159,7 +175,13 @@ async fn a_node_without_a_majority_fails_within_five_seconds() {
         assert!(matches!(&read, Err(Error::NotHappened(status)) if status.code() == Code::Unavailable));
         assert!(read.unwrap_err().to_string().contains("majority"));
         // A leader has the entry in its log, from where it may yet be committed.
-        assert!(matches!(write.unwrap_err(), Error::MayHaveHappened { .. }) || survivor_role > 0);
+        let write = write.unwrap_err();
+        if survivor_role == 0 {
+            assert!(matches!(write, Error::MayHaveHappened { .. }), "{write}");
+        }
+        let request_id = Some(RequestId { id: "sent before".into(), deadline_ms: 0 });
+        let retry = client.write(SetConfigRequest { request_id, ..set("third", "lost") }).await;
+        assert!(matches!(retry, Err(Error::MayHaveHappened { .. })));
 
         let local = GetConfigRequest { consistency: Consistency::Local.into(), ..get("value") };
         assert_eq!(client.read(local).await.unwrap().payload, "kept");

@@ -94,3 +94,20 @@ fn stored_rows_are_overwritten_only_when_asked_and_serials_move_on() {
     cluster.ok(&["import", &source, "--overwrite"]);
     assert_eq!(cluster.json(&["segment", "list"]), used);
 }
+
+#[test]
+fn nothing_makes_druids_tables_look_empty_by_accident() {
+    let cluster = Cluster::empty(&[]);
+    cluster.ok(&["cluster", "init", "--import"]);
+    let dump = dump();
+    let without_rows: Vec<&str> = dump.lines().filter(|line| !line.contains('\t')).collect();
+    cluster.file("schema.sql", without_rows.join("\n"));
+    cluster.refuses(&["import", "schema.sql"], "--allow-no-segments");
+    cluster.refuses(&["segment", "list"], "waiting for its import");
+
+    cluster.ok(&["import", &sample("pg_dump-37.sql.gz")]);
+    cluster.refuses(&["table", "set-names", "drud"], "has rows");
+    cluster.refuses(&["table", "set-names", "druid", "--table", "segments=druid_config"], "one name");
+    cluster.file("all.json", cluster.json(&["segment", "list", "--all", "-d", "events"]));
+    cluster.refuses(&["segment", "publish", "all.json"], "would make used");
+}

@@ -72,6 +72,7 @@ async fn a_node_takes_its_options_from_a_file_under_variables_and_flags() {
         format!("cluster_secret = {SECRET:?}"),
         format!("listen = {:?}", ports.address(0)),
         format!("http-listen = {:?}", ports.address(1)),
+        format!("sql-listen = {:?}", ports.address(5)),
         format!("peer-listen = {:?}", ports.address(2)),
     ];
     std::fs::write(&path, format!("\u{feff}{}", lines.join("\r\n"))).unwrap();

@@ -113,7 +113,9 @@ impl Cluster {
     pub fn serve(&self, id: u64, data_dir: &Path) -> Command {
         let mut command = dolmen();
         command.arg("serve").arg("--data-dir").arg(data_dir).env("DOLMEN_CLUSTER_SECRET", SECRET);
-        for (flag, offset) in [("--listen", 0), ("--http-listen", 20), ("--peer-listen", 40)] {
+        for (flag, offset) in
+            [("--listen", 0), ("--http-listen", 20), ("--peer-listen", 40), ("--sql-listen", 60)]
+        {
             command.args([flag, &self.ports.address(offset + id)]);
         }
         command.args(&self.flags);

@@ -7,6 +7,7 @@ use clap::{ArgGroup, Subcommand};
 use dolmen_client::{Client, Code, Options};
 use dolmen_proto::{DescribeNodeRequest, EnrolNodeRequest, FoundClusterRequest, GetClusterStatusRequest};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::output::{self, Format};
 use crate::serve::Secret;
@@ -14,7 +15,7 @@ use crate::{Session, Verb};
 
 #[derive(Subcommand)]
 pub enum Cluster {
-    /// Make a cluster of the empty nodes that --endpoints lists, and print the token of its user `admin`.
+    /// Make a cluster of the empty nodes that --endpoints lists, and print the credentials of its users.
     #[command(group(ArgGroup::new("purpose").required(true)))]
     Init {
         /// The cluster is for a new Druid, which has no metadata yet.
@@ -23,6 +24,9 @@ pub enum Cluster {
         /// An import is coming. Until it has finished, Druid's tables can be neither read nor written.
         #[arg(long, group = "purpose")]
         import: bool,
+        /// The SQL password of the user `druid`, of at least 16 characters [default: a random one].
+        #[arg(long, env = "DOLMEN_SQL_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
+        druid_password: Option<String>,
         #[command(flatten)]
         secret: Secret,
     },
@@ -43,33 +47,44 @@ pub fn random_cluster_id() -> String {
 impl Verb for Cluster {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
-            Cluster::Init { import, secret, .. } => init(session, &secret.read()?, import).await,
+            Cluster::Init { import, druid_password, secret, .. } => {
+                init(session, &secret.read()?, druid_password, import).await
+            }
             Cluster::Status => status(session).await,
         }
     }
 }
 
-async fn init(session: &Session, secret: &str, awaits_import: bool) -> anyhow::Result<()> {
+async fn init(
+    session: &Session,
+    secret: &str,
+    password: Option<String>,
+    awaits_import: bool,
+) -> anyhow::Result<()> {
     let token = session.token.clone().unwrap_or_else(random_credential);
+    // Made from the token, so that running this again prints the password that was stored.
+    let password = password.unwrap_or_else(|| hex::encode(&Sha256::digest(format!("druid {token}"))[..24]));
     dolmen_server::check_credential("the admin token", &token)?;
+    dolmen_server::check_credential("Druid's password", &password)?;
     let nodes = Founders::new(&session.endpoints, secret, session.options()?)?;
     let cluster_id = nodes.enrol(random_cluster_id()).await?;
-    let founding = nodes.found(FoundClusterRequest { admin_token: token.clone(), awaits_import }).await;
-    founding.map_err(|error| match error.status().code() {
-        Code::AlreadyExists => error.into(),
-        _ if session.token.is_some() => {
-            anyhow::Error::new(error).context("check the peer ports, and run this again")
+    let request =
+        FoundClusterRequest { admin_token: token.clone(), druid_password: password.clone(), awaits_import };
+    nodes.found(request).await.map_err(|error| {
+        let flag = if session.token.is_some() { String::new() } else { format!(" with --token {token}") };
+        match error.status().code() {
+            Code::AlreadyExists => error.into(),
+            _ => anyhow::Error::new(error).context(format!("check the peer ports, and run this again{flag}")),
         }
-        _ => anyhow::Error::new(error)
-            .context(format!("check the peer ports, and run this again with --token {token}")),
     })?;
     if session.output == Format::Json {
-        return output::json(&json!({"cluster_id": cluster_id, "token": token}));
+        return output::json(&json!({"cluster_id": cluster_id, "token": token, "druid_password": password}));
     }
     output::line(&format!(
-        "Cluster {cluster_id} is ready. Keep the token of its user admin; it cannot be shown again."
+        "Cluster {cluster_id} is ready. Keep the token of user admin and the SQL password of user druid."
     ))?;
-    output::line(&format!("export DOLMEN_TOKEN={token}"))
+    output::line(&format!("export DOLMEN_TOKEN={token}"))?;
+    output::line(&format!("export DOLMEN_SQL_PASSWORD={password}"))
 }
 
 /// The nodes that are to make a cluster, numbered from 1 in the order given.
@@ -139,6 +154,6 @@ async fn status(session: &Session) -> anyhow::Result<()> {
     }
     output::table(
         &status.nodes,
-        &["id", "role", "peer_address", "revision", "state_hash", "version", "problem"],
+        &["id", "role", "peer_address", "sql_address", "revision", "state_hash", "version", "problem"],
     )
 }

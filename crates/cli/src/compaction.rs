@@ -151,9 +151,11 @@ async fn plan(
     let mut held_back: Vec<Interval> = Vec::new();
     let mut indexing_states = BTreeMap::new();
     if let Some(path) = file {
-        for ((_, payload), number) in files::segments(&path)?.into_iter().zip(1..) {
+        for (segment, number) in files::segments(&path)?.0.into_iter().zip(1..) {
             segments.push(
-                parser.parse(&payload).with_context(|| format!("{}: segment {number}", path.display()))?,
+                parser
+                    .parse(&segment.payload)
+                    .with_context(|| format!("{}: segment {number}", path.display()))?,
             );
         }
     } else {
@@ -170,6 +172,9 @@ async fn plan(
             session.stream(ListIndexingStatesRequest { datasource: datasource(), ..Default::default() })?;
         indexing_states =
             states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
+    }
+    if held_back.is_empty() && segments.iter().all(|segment| segment.data_source() != spec.data_source()) {
+        eprintln!("warning: datasource {} has no used segments", output::printable(spec.data_source()));
     }
     let plan = dolmen_planner::plan(
         &spec,

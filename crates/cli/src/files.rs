@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use bytes::Bytes;
+use dolmen_proto::NewSegment;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -43,13 +44,15 @@ pub fn optional_json(path: Option<impl AsRef<Path>>) -> anyhow::Result<Bytes> {
 #[derive(Deserialize)]
 struct Listed<'a> {
     id: String,
+    used: bool,
+    num_rows: Option<i64>,
     #[serde(borrow)]
     payload: &'a RawValue,
 }
 
-/// Returns the segment payloads in a file, each with the id that the file gives it, if any. The file
-/// has an array of payloads, payloads one after another, or the output of `segment list -o json`.
-pub fn segments(path: &Path) -> anyhow::Result<Vec<(String, Bytes)>> {
+/// Returns the segments in a file, and how many unused ones it has besides. The file has an array of
+/// payloads, payloads one after another, or the output of `segment list -o json`.
+pub fn segments(path: &Path) -> anyhow::Result<(Vec<NewSegment>, usize)> {
     let text = Bytes::from(text(path)?);
     let invalid = || format!("{} is not valid JSON", path.display());
     let values: Vec<&RawValue> = match text.first() {
@@ -60,14 +63,28 @@ pub fn segments(path: &Path) -> anyhow::Result<Vec<(String, Bytes)>> {
             .collect::<Result<_, _>>()
             .with_context(invalid)?,
     };
-    let slice = |value: &RawValue| text.slice_ref(value.get().as_bytes());
+    let new = |value: &RawValue| NewSegment {
+        payload: text.slice_ref(value.get().as_bytes()),
+        ..Default::default()
+    };
     if values.first().is_none_or(|first| serde_json::from_str::<Listed>(first.get()).is_err()) {
-        return Ok(values.into_iter().map(|value| (String::new(), slice(value))).collect());
+        return Ok((values.into_iter().map(new).collect(), 0));
     }
-    let listed = values.into_iter().zip(1..).map(|(value, number)| {
-        let listed: Listed = serde_json::from_str(value.get())
-            .with_context(|| format!("{}: segment {number}", path.display()))?;
-        Ok((listed.id, slice(listed.payload)))
-    });
-    listed.collect()
+    let mut used = Vec::new();
+    for (value, number) in values.iter().zip(1..) {
+        let place = || format!("{}: segment {number}", path.display());
+        let listed: Listed = serde_json::from_str(value.get()).with_context(place)?;
+        anyhow::ensure!(
+            listed.payload.get() != "null",
+            "{} has no payload; list it without --no-payloads",
+            place()
+        );
+        used.extend(listed.used.then(|| NewSegment {
+            id: listed.id,
+            num_rows: listed.num_rows,
+            ..new(listed.payload)
+        }));
+    }
+    let unused = values.len() - used.len();
+    Ok((used, unused))
 }

@@ -36,6 +36,9 @@ pub struct Import {
     /// Load segments whose payload cannot be read or disagrees with their id. Without this, they fail the import.
     #[arg(long)]
     keep_bad_segments: bool,
+    /// Open a cluster that waits for its import even if the source has no segments.
+    #[arg(long)]
+    allow_no_segments: bool,
     /// The base of the table names to load, if the source holds several Druids.
     #[arg(long)]
     base: Option<String>,
@@ -56,6 +59,10 @@ pub fn renamed_table(text: &str) -> anyhow::Result<(&'static TableLayout, String
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.source.as_os_str() != "-",
+            "an import cannot read standard input; save the dump to a file"
+        );
         let client = self.session.client()?;
         let source = Source::open(
             &self.source,
@@ -66,7 +73,11 @@ impl Import {
         let (parts, queued) = mpsc::channel(4);
         let mut sender =
             Sender { parts, bar: bar.clone(), totals: BTreeMap::new(), batch: Vec::new(), batch_bytes: 0 };
-        let options = ImportOptions { overwrite: self.overwrite, keep_bad_segments: self.keep_bad_segments };
+        let options = ImportOptions {
+            overwrite: self.overwrite,
+            keep_bad_segments: self.keep_bad_segments,
+            allow_no_segments: self.allow_no_segments,
+        };
         let (report, mut fault) = oneshot::channel();
         // A fault of the source is reported first. Only then does the stream end, without its totals,
         // which makes the node roll back.

@@ -6,6 +6,7 @@ mod cluster;
 mod compaction;
 mod dev;
 mod druid;
+mod druid_config;
 mod files;
 mod import;
 mod output;
@@ -49,6 +50,8 @@ enum Command {
     Cluster(Connection<cluster::Cluster>),
     /// Load a pg_dump file or an export-metadata folder.
     Import(import::Import),
+    /// Print the properties that connect Druid to this cluster safely.
+    DruidConfig(druid_config::DruidConfig),
     /// Publish, list, mark and delete segments.
     Segment(Connection<druid::segment::Segment>),
     /// Allocate segment ids, and manage those that are not published yet.
@@ -82,6 +85,7 @@ impl Command {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(serve) => serve.run().await,
             Command::Import(import) => import.run().await,
+            Command::DruidConfig(config) => config.run().await,
             Command::Cluster(it) => it.run().await,
             Command::Segment(it) => it.run().await,
             Command::Pending(it) => it.run().await,

@@ -30,6 +30,12 @@ pub struct Serve {
     /// Where to serve /healthz, /readyz and /metrics.
     #[arg(long, env = "DOLMEN_HTTP_LISTEN", default_value = "127.0.0.1:7480", value_name = "IP:PORT")]
     http_listen: SocketAddr,
+    /// Where to serve the PostgreSQL protocol.
+    #[arg(long, env = "DOLMEN_SQL_LISTEN", default_value = "127.0.0.1:7520", value_name = "IP:PORT")]
+    sql_listen: SocketAddr,
+    /// Where Druid reaches this node [default: the host of --advertise, with the port of --sql-listen].
+    #[arg(long, env = "DOLMEN_SQL_ADVERTISE", value_name = "HOST:PORT")]
+    sql_advertise: Option<String>,
     /// Where to serve the other nodes.
     #[arg(long, env = "DOLMEN_PEER_LISTEN", default_value = "127.0.0.1:7500", value_name = "IP:PORT")]
     peer_listen: SocketAddr,
@@ -44,7 +50,7 @@ pub struct Serve {
     /// Refuse to start on the data of any other cluster.
     #[arg(long, env = "DOLMEN_CLUSTER_ID", value_name = "ID")]
     cluster_id: Option<String>,
-    /// This node's PEM certificate, for all three ports.
+    /// This node's PEM certificate, for all ports.
     #[arg(long, env = "DOLMEN_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The certificate's PEM key.
@@ -142,6 +148,14 @@ impl Serve {
         let filter = EnvFilter::try_from_env("DOLMEN_LOG").unwrap_or_else(|_| EnvFilter::new(LOG_FILTER));
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         logger.with_ansi(std::io::stderr().is_terminal()).init();
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            // A panic means that an invariant is broken. The node stops, and the others carry on.
+            if !dolmen_sql::is_panic_contained() {
+                std::process::abort();
+            }
+        }));
         if self.exit_with_stdin {
             std::thread::spawn(|| {
                 _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
@@ -163,14 +177,23 @@ impl Serve {
             (None, None, None) => None,
             _ => bail!("TLS needs all of --tls-cert, --tls-key and --tls-ca"),
         };
+        let advertise = self.advertise.unwrap_or_else(|| self.peer_listen.to_string());
+        let host = advertise.rsplit_once(':').map_or("", |(host, _)| host);
+        let is_literal = self.data_dir.as_ref().is_none_or(|path| !path.starts_with("~"));
+        ensure!(
+            is_literal,
+            "the data directory starts with ~, which only a shell expands; write the whole path"
+        );
         Ok(Config {
+            sql_listen: self.sql_listen,
+            sql_advertise: self.sql_advertise.unwrap_or_else(|| format!("{host}:{}", self.sql_listen.port())),
             data_dir: self
                 .data_dir
                 .context("a data directory is required; pass --data-dir or set DOLMEN_DATA_DIR")?,
             listen: self.listen,
             http_listen: self.http_listen,
             peer_listen: self.peer_listen,
-            advertise: self.advertise.unwrap_or_else(|| self.peer_listen.to_string()),
+            advertise,
             cluster_secret: self.secret.read()?,
             cluster_id: self.cluster_id,
             tls,

@@ -77,6 +77,13 @@ impl Reason {
     }
 }
 
+/// Reads `ID`, or `ID@DEADLINE`. With its deadline, a retry that comes too late is never taken for a new request.
+fn request_id(text: &str) -> RequestId {
+    let with_deadline = text.rsplit_once('@').and_then(|(id, deadline)| Some((id, deadline.parse().ok()?)));
+    let (id, deadline_ms) = with_deadline.unwrap_or((text, 0));
+    RequestId { id: id.into(), deadline_ms }
+}
+
 impl Session {
     pub fn options(&self) -> anyhow::Result<Options> {
         Ok(Options {
@@ -117,11 +124,11 @@ impl Session {
     }
 
     pub async fn send<R: WriteRequest>(&self, mut request: R) -> anyhow::Result<R::Response> {
-        *request.request_id() = self.request_id.clone().map(|id| RequestId { id, deadline_ms: 0 });
+        *request.request_id() = self.request_id.as_deref().map(request_id);
         self.client()?.write(request).await.map_err(|error| match &error {
-            Error::MayHaveHappened { request_id: Some(RequestId { id, .. }), .. } => {
+            Error::MayHaveHappened { request_id: Some(RequestId { id, deadline_ms }), .. } => {
                 let advice =
-                    format!("to settle it, run the command again within 15 minutes, with --request-id {id}");
+                    format!("to settle it, run the command again within 15 minutes, with --request-id {id}@{deadline_ms}");
                 anyhow::Error::new(error).context(advice)
             }
             _ => error.into(),

@@ -52,9 +52,7 @@ impl Attempts {
     pub async fn fail(&mut self, status: Status) -> Result<(), Error> {
         let is_from_node = status.metadata().contains_key(OUTCOME_TRAILER);
         if is_from_node && !matches!(status.code(), Code::Unavailable | Code::Unknown) {
-            // A node looks a request's id up before it refuses the request for what it asks, so such a
-            // refusal also speaks for earlier attempts. These two come without that look.
-            self.is_in_doubt &= matches!(status.code(), Code::Aborted | Code::Unauthenticated);
+            // An earlier attempt that went unanswered may still be on its way, so any doubt stays.
             return Err(self.give_up(status));
         }
         self.is_in_doubt |= may_have_happened(&status);
@@ -94,7 +92,9 @@ impl Attempts {
         if !status.metadata().contains_key(OUTCOME_TRAILER) {
             let cause =
                 causes(&status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
-            Status::unavailable(format!("no answer from {endpoint}: {cause}"))
+            Status::unavailable(format!(
+                "no answer from {endpoint} ({cause}); is that a running node's gRPC port, and does TLS match?"
+            ))
         } else if status.code() == Code::Unavailable {
             Status::unavailable(format!("{endpoint}: {}", status.message()))
         } else {

@@ -81,7 +81,11 @@ impl Client {
     }
 
     /// Makes a write, once. It gets a random request id unless it has one.
+    ///
+    /// A request with an id of its own may have been sent before. So if no node can look that id up, the
+    /// outcome is unknown.
     pub async fn write<R: WriteRequest>(&self, mut request: R) -> Result<R::Response, Error> {
+        let has_own_id = request.request_id().is_some();
         let id = request
             .request_id()
             .get_or_insert_with(|| RequestId { id: hex::encode(rand::random::<[u8; 16]>()), deadline_ms: 0 });
@@ -93,6 +97,9 @@ impl Client {
         let request_id = Some(id.clone());
         self.repeat(request).await.map_err(|error| match error {
             Error::MayHaveHappened { status, .. } => Error::MayHaveHappened { status, request_id },
+            Error::NotHappened(status) if has_own_id && status.code() == Code::Unavailable => {
+                Error::MayHaveHappened { status, request_id }
+            }
             other => other,
         })
     }

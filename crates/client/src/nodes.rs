@@ -81,11 +81,13 @@ fn connect(url: &str, authority: Option<&[u8]>) -> Result<Channel, Box<dyn std::
     let endpoint = Endpoint::from_shared(url.to_owned())?;
     let endpoint = match (endpoint.uri().scheme_str(), authority) {
         (Some("http"), _) => endpoint,
-        (Some("https"), Some(pem)) => {
-            endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))?
-        }
+        (Some("https"), Some(pem)) => endpoint.tls_config(
+            ClientTlsConfig::new().timeout(CONNECT_TIMEOUT).ca_certificate(Certificate::from_pem(pem)),
+        )?,
         (Some("https"), None) => {
-            return Err("https needs the certificate of the authority that signed the node's".into());
+            return Err(
+                "https needs the certificate of the authority that signed the node's (--tls-ca)".into()
+            );
         }
         _ => return Err("it must start with http:// or https://".into()),
     };

@@ -54,7 +54,8 @@ struct Planner<'a> {
 struct Outcome {
     state: &'static str,
     problems: Vec<String>,
-    jobs: BTreeMap<Interval, CompactionJob>,
+    /// Absent if planning failed, which leaves the stored jobs as they are.
+    jobs: Option<BTreeMap<Interval, CompactionJob>>,
 }
 
 impl Planner<'_> {
@@ -95,9 +96,7 @@ impl Planner<'_> {
             if is_due {
                 let outcome = match blocking::run(|| plan_spec(&reader, &supervisor.spec, now)) {
                     Err(error @ Error::Store(dolmen_store::Error::Storage(_))) => return Err(error),
-                    Err(error) => {
-                        Outcome { state: "failing", problems: vec![error.to_string()], jobs: BTreeMap::new() }
-                    }
+                    Err(error) => Outcome { state: "failing", problems: vec![error.to_string()], jobs: None },
                     Ok(outcome) => outcome,
                 };
                 blocking::run_async(self.save(&supervisor, outcome)).await?;
@@ -149,7 +148,9 @@ impl Planner<'_> {
         {
             return Ok(());
         }
-        jobs::store(&mut transaction, &jobs, &supervisor.datasource, outcome.jobs).await?;
+        if let Some(planned) = outcome.jobs {
+            jobs::store(&mut transaction, &jobs, &supervisor.datasource, planned).await?;
+        }
         if row.text("state")? != outcome.state || tables::strings(&row, "problems")? != outcome.problems {
             let values =
                 vec![("state", outcome.state.into()), ("problems", tables::strings_value(&outcome.problems))];
@@ -184,6 +185,9 @@ fn plan_spec(reader: &Reader, spec: &[u8], now: Instant) -> Result<Outcome> {
             problems.push(format!("segment {id} holds back its interval: {cause}"));
         }
     }
+    if segments.is_empty() && held_back.is_empty() {
+        problems.push(format!("datasource {} has no used segments", spec.data_source()));
+    }
     let request = ListIndexingStatesRequest { datasource: spec.data_source().into(), ..Default::default() };
     let states = dolmen_druid::segments::list_indexing_states(reader, &request)?;
     let indexing_states =
@@ -205,5 +209,5 @@ fn plan_spec(reader: &Reader, spec: &[u8], now: Instant) -> Result<Outcome> {
     problems.extend(skips.map(|skipped| format!("{} is skipped: {}", skipped.interval, skipped.reason)));
     problems.truncate(PROBLEMS_MAX);
     let state = if spec.suspended() { "suspended" } else { "planned" };
-    Ok(Outcome { state, problems, jobs: jobs::describe(spec.data_source(), &plan) })
+    Ok(Outcome { state, problems, jobs: Some(jobs::describe(spec.data_source(), &plan)) })
 }

@@ -50,7 +50,7 @@ pub async fn terminate(
     let datasource = input::required("datasource", &request.datasource)?;
     let (specs, jobs) = tables::open(transaction).await?;
     let row = transaction.get_for_update(&specs, &[datasource.into()]).await?;
-    let row = row.ok_or_else(|| Error::NotFound(format!("a compaction spec for {datasource}")))?;
+    let row = row.ok_or_else(|| Error::NotFound(format!("a compaction spec for datasource {datasource}")))?;
     transaction.delete(&row).await?;
     let subject = Subject { r#type: "compaction.terminate", key: datasource };
     audit::record(transaction, &request.audit, subject, &row.bytes("spec")?).await?;

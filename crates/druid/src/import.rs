@@ -12,6 +12,7 @@ use dolmen_model::layout::{self, SEGMENTS, TableLayout};
 use dolmen_proto::{ImportEnd, ImportOptions, ImportRow, ImportTable, ImportTotal, ImportedTable};
 use dolmen_store::{Query, Reader, Row, Table, Transaction, Type, Value, Values};
 
+use crate::tables::has_rows;
 use crate::{Error, Result, input, tables, values};
 
 /// An import in progress.
@@ -36,9 +37,18 @@ struct Target {
 }
 
 impl Import {
-    /// Starts an import.
-    pub fn new(options: ImportOptions) -> Import {
-        Import { options, targets: BTreeMap::new(), current: None, hasher: RandomState::new() }
+    /// Starts an import, by locking those of Druid's tables that exist. This alone can meet a deadlock
+    /// with other writers, and it can be tried again with a new transaction.
+    pub async fn begin(transaction: &mut Transaction, options: ImportOptions) -> Result<Import> {
+        // Most operations write their audit row last.
+        let (audit, others): (Vec<_>, Vec<_>) =
+            layout::TABLES.into_iter().partition(|it| **it == layout::AUDIT);
+        for layout in others.into_iter().chain(audit) {
+            if let Some(table) = transaction.table(tables::SCHEMA, &tables::name(transaction, layout)) {
+                transaction.lock_table(&table).await?;
+            }
+        }
+        Ok(Import { options, targets: BTreeMap::new(), current: None, hasher: RandomState::new() })
     }
 
     /// Prepares for the rows of a table, which is locked until the import ends.
@@ -93,6 +103,12 @@ impl Import {
         }
         self.set_names(transaction).await?;
         let reader = transaction.reader().await?;
+        let has_segments = self.targets.get(layout::SEGMENTS.suffix).is_some_and(|it| !it.seen.is_empty());
+        if tables::awaits_import(&reader) && !has_segments && !self.options.allow_no_segments {
+            return Err(Error::Refused(
+                "the source has no segments, so Druid would unload all that it serves; if that is right, pass --allow-no-segments".into(),
+            ));
+        }
         let mut reports = Vec::new();
         for (suffix, target) in self.targets {
             let expected =
@@ -133,12 +149,6 @@ impl Import {
         }
         Ok(())
     }
-}
-
-async fn has_rows(transaction: &mut Transaction, name: &str) -> Result<bool> {
-    let Some(table) = transaction.table(tables::SCHEMA, name) else { return Ok(false) };
-    transaction.lock_table(&table).await?;
-    Ok(transaction.reader().await?.scan(&Query::new(&table))?.next().is_some())
 }
 
 fn value_of<'a>(values: &'a Values<'_>, column: &str) -> Option<&'a Value> {

@@ -1,6 +1,6 @@
 //! Finds Druid's tables through the replicated name map, and creates them when they are first written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dolmen_model::layout::{self, DEFAULT_BASE, SqlType, TableLayout};
@@ -76,11 +76,39 @@ pub async fn set_names(
     for (suffix, name) in &request.names {
         names.insert(layout_with_suffix(suffix)?.suffix, input::required("a table's name", name)?.into());
     }
+    // Druid does not quote names, so PostgreSQL folds them.
+    names.values_mut().for_each(|name| name.make_ascii_lowercase());
+    if names.values().collect::<BTreeSet<_>>().len() < names.len() {
+        return Err(Error::Invalid("two of Druid's tables cannot have one name".into()));
+    }
     for layout in layout::TABLES {
-        // Druid does not quote names, so PostgreSQL folds them.
-        set_name(transaction, layout, &names[layout.suffix].to_ascii_lowercase()).await?;
+        let (old, new) = (name(transaction, layout), &names[layout.suffix]);
+        let table = transaction.table(SCHEMA, new);
+        let required =
+            layout.columns.iter().take_while(|column| !column.nullable).take(layout.primary_key.len() + 2);
+        if let Some(table) =
+            table.as_ref().filter(|table| !required.clone().all(|it| table.has_column(it.name)))
+        {
+            return Err(Error::Invalid(format!(
+                "{} lacks the columns of Druid's {}",
+                table.name, layout.suffix
+            )));
+        }
+        if table.is_none() && has_rows(transaction, &old).await? {
+            return Err(Error::Refused(format!(
+                "{old} has rows, and there is no table {new} to take its place"
+            )));
+        }
+        set_name(transaction, layout, new).await?;
     }
     Ok(Default::default())
+}
+
+/// Locks a table, and returns whether it exists and has rows.
+pub(crate) async fn has_rows(transaction: &mut Transaction, name: &str) -> Result<bool> {
+    let Some(table) = transaction.table(SCHEMA, name) else { return Ok(false) };
+    transaction.lock_table(&table).await?;
+    Ok(transaction.reader().await?.scan(&Query::new(&table))?.next().is_some())
 }
 
 /// Returns one of Druid's tables, unless nothing has created it yet.

@@ -18,6 +18,8 @@ mod value;
 
 use std::path::Path;
 
+pub use self::sql::copy::unescape as decode_copy_field;
+pub use self::value::{escaped as decode_escaped, hex as decode_hex};
 pub use error::Error;
 pub use item::{Column, Item, Row, Table, Value};
 pub use names::Options;

@@ -73,7 +73,7 @@ fn integer(text: &[u8], min: i64, max: i64) -> Result<i64, Cause> {
 }
 
 /// Decodes pairs of hex digits in either case.
-pub(crate) fn hex(digits: &[u8]) -> Result<Vec<u8>, Cause> {
+pub fn hex(digits: &[u8]) -> Result<Vec<u8>, Cause> {
     check_size(digits.len() / 2)?;
     let mut bytes = vec![0; digits.len() / 2];
     if digits.len().is_multiple_of(2) && faster_hex::hex_decode(digits, &mut bytes).is_ok() {
@@ -86,7 +86,7 @@ pub(crate) fn hex(digits: &[u8]) -> Result<Vec<u8>, Cause> {
 }
 
 /// Decodes BYTEA's escape format, in which a backslash starts another backslash or three octal digits.
-fn escaped(mut text: &[u8]) -> Result<Vec<u8>, Cause> {
+pub fn escaped(mut text: &[u8]) -> Result<Vec<u8>, Cause> {
     let mut bytes = Vec::with_capacity(text.len().min(VALUE_BYTES_MAX));
     while let Some(at) = memchr::memchr(b'\\', text) {
         bytes.extend_from_slice(&text[..at]);

@@ -17,6 +17,10 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Where it serves health checks and metrics.
     pub http_listen: SocketAddr,
+    /// Where it serves the PostgreSQL protocol.
+    pub sql_listen: SocketAddr,
+    /// Where Druid reaches that, as `host:port`.
+    pub sql_advertise: String,
     /// Where it serves other nodes.
     pub peer_listen: SocketAddr,
     /// Where other nodes reach it, as `host:port`.
@@ -25,7 +29,7 @@ pub struct Config {
     pub cluster_secret: String,
     /// The cluster that the data directory must belong to, if it is not empty.
     pub cluster_id: Option<String>,
-    /// TLS for all three ports.
+    /// TLS for all ports.
     pub tls: Option<Tls>,
     /// Whether it may listen beyond loopback without TLS.
     pub allow_plaintext: bool,
@@ -38,8 +42,9 @@ pub struct Config {
 impl Config {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         check_credential("the cluster secret", &self.cluster_secret)?;
-        let exposed =
-            [self.listen, self.http_listen, self.peer_listen].into_iter().find(|it| !it.ip().is_loopback());
+        let exposed = [self.listen, self.http_listen, self.sql_listen, self.peer_listen]
+            .into_iter()
+            .find(|it| !it.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| self.tls.is_none() && !self.allow_plaintext) {
             bail!(
                 "{address} is not a loopback address, and without TLS tokens and data would cross the network in the \

@@ -1,4 +1,4 @@
-//! One node: its three ports, its services and its life from start to stop.
+//! One node: its four ports, its services and its life from start to stop.
 //!
 //! Handlers here translate and call. What an operation means is decided in the crates below.
 
@@ -19,8 +19,8 @@ use tonic::transport::server::TcpIncoming;
 pub use self::config::{Config, check_credential};
 use self::node::Node;
 
-/// How long a node that is stopping lets calls finish.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a node that is stopping lets calls and transactions finish.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs a node until `stop` ends, or until it fails.
 pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
@@ -29,6 +29,7 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let config = &node.config;
     let (grpc, peer, http) =
         (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
+    let sql = bind(config.sql_listen).await?;
     let incoming = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
     let builder = || server_builder(config.tls.as_ref()).context("cannot use the TLS certificate and key");
 
@@ -40,13 +41,15 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let mut clients =
         tokio::spawn(builder()?.serve_with_incoming_shutdown(service, incoming(grpc), stopping));
     let mut pages = tokio::spawn(http::serve(node.clone(), http));
-    tracing::info!(grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
+    let mut sessions = tokio::spawn(node.sql().context("cannot use the TLS certificate and key")?.serve(sql));
+    tracing::info!(sql = %config.sql_listen, grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 
     tokio::select! {
         () = stop => {}
         failure = node.failure() => return Err(anyhow!("the node has stopped, to keep its data safe: {failure}")),
         ended = &mut peers => return Err(anyhow!("the peer port has failed: {ended:?}")),
         ended = &mut clients => return Err(anyhow!("the gRPC port has failed: {ended:?}")),
+        ended = &mut sessions => return Err(anyhow!("the SQL port has failed: {ended:?}")),
         ended = &mut pages => return Err(anyhow!("the HTTP port has failed: {ended:?}")),
     }
     tracing::info!("stopping");
@@ -55,7 +58,7 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
         store.replica().hand_over().await;
     }
     node.stopping.cancel();
-    _ = tokio::time::timeout(DRAIN_TIMEOUT, clients).await;
+    _ = tokio::time::timeout(DRAIN_TIMEOUT, futures::future::join(clients, sessions)).await;
     if let Ok(store) = node.store() {
         store.replica().stop().await;
     }

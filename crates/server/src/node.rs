@@ -25,8 +25,8 @@ pub(crate) struct Node {
     /// Locked while the node is enrolled.
     directory: Mutex<DataDirectory>,
     transport: Arc<GrpcTransport>,
-    store: SetOnce<Store>,
-    storage_error: SetOnce<String>,
+    store: Arc<SetOnce<Store>>,
+    storage_error: Arc<SetOnce<String>>,
 }
 
 impl Node {
@@ -37,8 +37,8 @@ impl Node {
             peer_endpoint: PeerEndpoint::new(&config.cluster_secret),
             transport: Arc::new(GrpcTransport::new(config.cluster_secret.clone(), config.tls.clone())),
             stopping: CancellationToken::new(),
-            store: SetOnce::new(),
-            storage_error: SetOnce::new(),
+            store: Arc::default(),
+            storage_error: Arc::default(),
             config,
         })
     }
@@ -128,12 +128,22 @@ impl Node {
             seed: rand::random(),
             raft: self.config.raft.clone(),
             history: self.config.history,
+            client_address: self.config.sql_advertise.clone(),
         };
         let store = Store::start(directory, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
         tokio::spawn(dolmen_compaction::run(store.clone()));
         _ = self.store.set(store);
         Ok(())
+    }
+
+    /// Returns the server for the SQL port.
+    pub fn sql(&self) -> std::io::Result<dolmen_sql::Server> {
+        let (store, storage_error) = (self.store.clone(), self.storage_error.clone());
+        dolmen_sql::Server::new(
+            dolmen_sql::Host { store, storage_error, stopping: self.stopping.clone() },
+            self.config.tls.as_ref(),
+        )
     }
 
     pub fn store(&self) -> Result<&Store, Failure> {

@@ -44,7 +44,10 @@ impl Catalog {
             let text = |column| system::text(&USERS, &cells, column).map(str::to_owned);
             // A role that only a later release knows grants nothing here.
             if let Some(role) = Role::named(&text("role")?) {
-                catalog.users_by_token.insert(text("token_sha256")?, User { name: text("name")?, role });
+                catalog.users_by_token.insert(
+                    text("token_sha256")?,
+                    User { name: text("name")?, role, scram_verifier: text("scram_verifier")? },
+                );
             }
         }
         match catalog.settings.get(FEATURE_LEVEL_SETTING) {

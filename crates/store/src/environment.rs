@@ -36,4 +36,6 @@ pub struct Environment {
     pub raft: dolmen_raft::Settings,
     /// How long the change table keeps a commit.
     pub history: Duration,
+    /// Where clients reach this node. It is only passed on, in the node's report.
+    pub client_address: String,
 }

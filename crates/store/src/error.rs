@@ -26,6 +26,9 @@ pub enum Error {
     /// The transaction's locks went with a leader, and another transaction has used them.
     #[error("the transaction lost its locks in a change of leader")]
     LocksLost,
+    /// A table was dropped, emptied or rewritten while the transaction waited to write it.
+    #[error("a concurrent transaction replaced the table")]
+    TableReplaced,
     /// A row was changed after a repeatable-read transaction took its snapshot.
     #[error("could not serialize access due to concurrent update")]
     ConcurrentUpdate,
@@ -40,6 +43,8 @@ pub enum Error {
     DuplicateKey {
         /// The table's name.
         table: String,
+        /// The name of the index or of the primary key.
+        index: String,
         /// The columns and their values.
         key: String,
     },
@@ -87,7 +92,7 @@ impl From<io::Error> for Error {
 impl Error {
     /// Returns whether the transaction lost a race, so that running it again may succeed.
     pub fn is_race(&self) -> bool {
-        matches!(self, Error::Conflict | Error::LocksLost | Error::Deadlock)
+        matches!(self, Error::Conflict | Error::TableReplaced | Error::LocksLost | Error::Deadlock)
     }
 
     pub(crate) fn check_size(bytes: usize, limit: usize, what: impl FnOnce() -> String) -> Result<()> {

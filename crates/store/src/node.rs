@@ -38,6 +38,7 @@ pub(crate) struct Node {
     /// node served before it was restarted.
     pub has_caught_up: AtomicBool,
     seed: u64,
+    client_address: String,
     next_sequence: AtomicU64,
     open: Mutex<HashMap<TransactionId, Arc<Mutex<Held>>>>,
 }
@@ -56,6 +57,7 @@ impl Node {
         views: watch::Receiver<Arc<View>>,
         clock: Arc<dyn Clock>,
         seed: u64,
+        client_address: String,
     ) -> Node {
         Node {
             replica,
@@ -65,6 +67,7 @@ impl Node {
             leader: watch::Sender::new(None),
             has_caught_up: AtomicBool::new(false),
             seed,
+            client_address,
             next_sequence: AtomicU64::new(0),
             open: Mutex::default(),
         }
@@ -171,6 +174,14 @@ impl Node {
         }
     }
 
+    /// Takes numbers from a counter, or sets it, and returns the first.
+    pub async fn ask_counter(self: &Arc<Self>, ask: Ask) -> Result<i64> {
+        match self.ask_leader(|_| ask.clone()).await.answer? {
+            (_, Answer::Serial(Some(first))) => Ok(first),
+            _ => Err(Error::Invalid("a serial has reached its highest value".into())),
+        }
+    }
+
     /// Calls a node, which may be this one.
     pub async fn call<T: DeserializeOwned>(
         self: &Arc<Self>,
@@ -214,6 +225,7 @@ impl Node {
         Ok(NodeReport {
             version: env!("CARGO_PKG_VERSION").into(),
             feature_level: FEATURE_LEVEL,
+            client_address: self.client_address.clone(),
             progress: self.replica.progress(),
             revision: reader.revision(),
             state_hash: reader.state_hash()?,

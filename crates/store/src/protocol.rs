@@ -1,5 +1,7 @@
 //! What the stores of two nodes say to each other.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use dolmen_raft::{Leadership, Progress};
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,14 @@ pub(crate) enum Ask {
         at_least: i64,
         count: i64,
     },
+    /// Sets a counter's next number, which may be a lower one.
+    SetSerial {
+        id: i64,
+        next: i64,
+        is_called: bool,
+    },
+    /// Asks whether anyone waits for a transaction's locks.
+    IsAwaited(TransactionId),
 }
 
 /// Locks that a transaction wants.
@@ -46,6 +56,7 @@ pub(crate) struct Claim {
     /// Whether the transaction believes that this leader has granted it other locks.
     pub holds_more: bool,
     pub locks: Vec<Lock>,
+    pub timeout: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +71,7 @@ pub(crate) enum Answer {
     Applied(Bytes),
     /// The first of the numbers taken, or `None` if the counter has run out.
     Serial(Option<i64>),
+    Awaited(bool),
     /// Nothing was done.
     NotLeader,
     /// The command was appended, and its fate is unknown.
@@ -75,6 +87,8 @@ pub struct NodeReport {
     pub version: String,
     /// The highest feature level that it understands.
     pub feature_level: u32,
+    /// Where clients reach it.
+    pub client_address: String,
     /// How far its log has come.
     pub progress: Progress,
     /// The revision of its state.

@@ -80,14 +80,50 @@ pub struct Column {
     pub nullable: bool,
     /// What it holds when an insert leaves it out.
     pub default: Value,
-    /// Whether an insert that leaves it out takes the next number of a counter.
+    /// Whether an insert that leaves it out takes the next number of its sequence.
     pub serial: bool,
+    /// The counter that belongs to it. A new serial column is given one.
+    pub sequence: Option<Sequence>,
+    /// The SQL type that its values stand for, where that says more than the store's.
+    pub declared: Option<Declared>,
+    /// A default that SQL computes for each row.
+    pub default_expression: Option<String>,
+    /// Whether it only numbers the rows of a table that was given no primary key.
+    pub is_hidden: bool,
+}
+
+/// A counter with a name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Its name.
+    pub name: String,
+    /// What [`crate::Store::take_serials`] knows it by.
+    pub counter: i64,
+}
+
+/// A type as PostgreSQL's catalog names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declared {
+    /// The type's oid.
+    pub oid: u32,
+    /// Its length or precision.
+    pub modifier: i32,
 }
 
 impl Column {
     /// Returns a column that is never NULL and has no default.
     pub fn new(name: impl Into<String>, r#type: Type) -> Column {
-        Column { name: name.into(), r#type, nullable: false, default: Value::Null, serial: false }
+        Column {
+            name: name.into(),
+            r#type,
+            nullable: false,
+            default: Value::Null,
+            serial: false,
+            sequence: None,
+            declared: None,
+            default_expression: None,
+            is_hidden: false,
+        }
     }
 
     /// Lets the column be NULL.
@@ -135,13 +171,17 @@ pub struct Index {
     pub columns: Vec<usize>,
     /// Whether no two rows may have the same values in those columns, NULL aside.
     pub unique: bool,
+    /// Whether SQL shows it as a constraint.
+    pub is_constraint: bool,
+    /// Which of its columns were declared descending. Any index can be read both ways.
+    pub descending: Vec<bool>,
 }
 
 /// A table's definition at one revision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub(crate) id: TableId,
-    /// The id that the table was created with. Its serials are filed under it.
+    /// The id that the table was created with.
     pub(crate) first_id: TableId,
     /// The namespace that it is in.
     pub schema: String,
@@ -151,6 +191,10 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The positions of the primary key's columns.
     pub primary_key: Vec<usize>,
+    /// The primary key's name.
+    pub primary_key_name: String,
+    /// Whether it has no rows, and only holds a sequence that belongs to no other table.
+    pub is_sequence: bool,
     /// Its secondary indexes.
     pub indexes: Vec<Index>,
     pub(crate) last_index_id: IndexId,
@@ -159,6 +203,24 @@ pub struct Table {
 }
 
 impl Table {
+    /// Returns a number that no other table has had, and that stays when this one is emptied or rewritten.
+    pub fn number(&self) -> u32 {
+        self.first_id
+    }
+
+    /// Returns the name of an index, or of the primary key.
+    pub(crate) fn index_name(&self, id: IndexId) -> &str {
+        self.index(id).map_or(&self.primary_key_name, |index| &index.name)
+    }
+
+    /// Gives a counter to each serial column that has none.
+    pub(crate) fn add_sequences(&mut self) {
+        for (position, column) in self.columns.iter_mut().enumerate().filter(|(_, column)| column.serial) {
+            let name = format!("{}_{}_seq", self.name, column.name);
+            column.sequence.get_or_insert(Sequence { name, counter: counter(self.id, position) });
+        }
+    }
+
     /// Returns whether the table has a column.
     pub fn has_column(&self, name: &str) -> bool {
         self.columns.iter().any(|column| column.name == name)
@@ -174,7 +236,8 @@ impl Table {
         self.indexes.iter().find(|index| index.id == id)
     }
 
-    pub(crate) fn push_column(&mut self, column: Column) -> Result<()> {
+    /// Adds a column to this copy of the definition.
+    pub fn push_column(&mut self, column: Column) -> Result<()> {
         if self.has_column(&column.name) {
             return Err(Error::AlreadyExists(format!("column {} of {}", column.name, self.name)));
         }
@@ -194,12 +257,8 @@ impl Table {
         Err(Error::Invalid(format!("column {} of {}: {cause}", column.name, self.name)))
     }
 
-    pub(crate) fn push_index(
-        &mut self,
-        name: &str,
-        columns: &[impl AsRef<str>],
-        unique: bool,
-    ) -> Result<IndexId> {
+    /// Adds an index to this copy of the definition.
+    pub fn push_index(&mut self, name: &str, columns: &[impl AsRef<str>], unique: bool) -> Result<IndexId> {
         if self.indexes.iter().any(|index| index.name == name) {
             return Err(Error::AlreadyExists(format!("index {name}")));
         }
@@ -207,7 +266,14 @@ impl Table {
         let id = self.last_index_id.checked_add(1).filter(|&id| id < IndexId::MAX);
         let id = id.ok_or_else(|| Error::Invalid(format!("table {} has had too many indexes", self.name)))?;
         self.last_index_id = id;
-        self.indexes.push(Index { id, name: name.into(), columns, unique });
+        self.indexes.push(Index {
+            id,
+            name: name.into(),
+            columns,
+            unique,
+            is_constraint: false,
+            descending: Vec::new(),
+        });
         Ok(id)
     }
 
@@ -223,6 +289,11 @@ impl Table {
         }
         Ok(positions)
     }
+}
+
+/// Returns the counter for a column of a table that has just been given its id.
+pub(crate) fn counter(table: TableId, position: usize) -> i64 {
+    i64::from(table) << 16 | position as i64
 }
 
 /// A table to be created.
@@ -267,6 +338,8 @@ impl TableSpec {
             id,
             first_id: id,
             schema: self.schema,
+            primary_key_name: format!("{}_pkey", self.name),
+            is_sequence: false,
             name: self.name,
             columns: Vec::new(),
             primary_key: Vec::new(),
@@ -282,6 +355,8 @@ impl TableSpec {
         for (name, columns, unique) in &self.indexes {
             table.push_index(name, columns, *unique)?;
         }
+        table.indexes.iter_mut().for_each(|index| index.is_constraint = index.unique);
+        table.add_sequences();
         Ok(table)
     }
 }

@@ -12,8 +12,8 @@ use futures::future::{BoxFuture, join_all};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::node::Node;
-use crate::protocol::Call;
-use crate::system::{FEATURE_LEVEL, FEATURE_LEVEL_SETTING};
+use crate::protocol::{Ask, Call};
+use crate::system::{FEATURE_LEVEL, FEATURE_LEVEL_SETTING, SERIALS};
 use crate::{
     Actor, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
     Transaction, leader, request,
@@ -60,11 +60,11 @@ impl Store {
         identity: Identity,
         environment: Environment,
     ) -> io::Result<Store> {
-        let Environment { engine, transport, clock, seed, raft, history } = environment;
+        let Environment { engine, transport, clock, seed, raft, history, client_address } = environment;
         let machine = Arc::new(TableMachine::open(engine)?);
         let views = machine.views();
         let replica = Replica::start(directory, identity, raft, machine, transport).await?;
-        let node = Arc::new(Node::new(replica, views, clock, seed));
+        let node = Arc::new(Node::new(replica, views, clock, seed, client_address));
         let tasks = [tokio::spawn(leader::run(node.clone(), history)), tokio::spawn(catch_up(node.clone()))];
         Ok(Store { node, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
     }
@@ -194,6 +194,25 @@ impl Store {
             .recall(view.snapshot.as_ref(), id)?
             .map(|remembered| request.repeat(remembered))
             .transpose()
+    }
+
+    /// Takes consecutive numbers from a counter, and returns the first. A rollback does not return them.
+    pub async fn take_serials(&self, counter: i64, count: usize) -> Result<i64> {
+        self.node.ask_counter(Ask::Serial { id: counter, at_least: 1, count: count as i64 }).await
+    }
+
+    /// Sets the number that a counter last gave or, unless `is_called`, will give next.
+    pub async fn set_serial(&self, counter: i64, value: i64, is_called: bool) -> Result<()> {
+        let next = value.saturating_add(is_called.into());
+        self.node.ask_counter(Ask::SetSerial { id: counter, next, is_called }).await.map(drop)
+    }
+
+    /// Returns what would set a counter to where it is now.
+    pub async fn serial(&self, counter: i64) -> Result<(i64, bool)> {
+        let next = self.take_serials(counter, 0).await?;
+        let row = self.read(Consistency::Linearizable).await?.get(&SERIALS, &[counter.into()])?;
+        let is_called = row.map_or(Ok(false), |row| row.boolean("is_called"))? && next > 1;
+        Ok((next - i64::from(is_called), is_called))
     }
 
     /// Waits until this node leads and has applied all that earlier leaders committed.

@@ -50,6 +50,7 @@ pub(crate) static USERS: LazyLock<Arc<Table>> = LazyLock::new(|| {
         Column::new("name", Type::Varchar(255)),
         Column::new("role", Type::Text),
         Column::new("token_sha256", Type::Text),
+        Column::new("scram_verifier", Type::Text),
     ];
     built(
         3,
@@ -57,9 +58,14 @@ pub(crate) static USERS: LazyLock<Arc<Table>> = LazyLock::new(|| {
     )
 });
 
-/// For each counter, the first number that no leader has reserved.
+/// For each counter, the first number that no leader has reserved, and whether one has been taken
+/// since the counter was set.
 pub(crate) static SERIALS: LazyLock<Arc<Table>> = LazyLock::new(|| {
-    let columns = vec![Column::new("id", Type::BigInt), Column::new("unreserved", Type::BigInt)];
+    let columns = vec![
+        Column::new("id", Type::BigInt),
+        Column::new("unreserved", Type::BigInt),
+        Column::new("is_called", Type::Boolean),
+    ];
     built(4, TableSpec::new(SYSTEM_SCHEMA, "serials", columns, &["id"]))
 });
 

@@ -81,6 +81,7 @@ impl TestCluster {
                 seed: node,
                 raft: Settings::default(),
                 history: HISTORY,
+                client_address: String::new(),
             };
             let store = Store::start(&directory, identity, environment).await.expect("a store");
             network.lock().insert(node, (store.listener(), CancellationToken::new()));

@@ -31,6 +31,8 @@ pub struct User {
     pub name: String,
     /// What they may do.
     pub role: Role,
+    /// What checks their SQL password, in the form that PostgreSQL stores.
+    pub scram_verifier: String,
 }
 
 /// Tokens are long and random, so one round of a fast hash protects them.
@@ -44,6 +46,11 @@ impl Reader {
         self.catalog().users_by_token.get(&token_hash(token))
     }
 
+    /// Returns every user, in an order that stays the same.
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.catalog().users_by_token.values()
+    }
+
     /// Returns whether there is any user.
     pub fn has_users(&self) -> bool {
         !self.catalog().users_by_token.is_empty()
@@ -54,8 +61,16 @@ impl Transaction {
     /// Adds a user. Only a hash of the token is stored.
     pub async fn create_user(&mut self, user: &User, token: &str) -> Result<()> {
         let (name, role) = (user.name.as_str().into(), user.role.name().into());
-        self.insert(&USERS, vec![("name", name), ("role", role), ("token_sha256", token_hash(token).into())])
-            .await?;
+        let secrets =
+            [("token_sha256", token_hash(token).into()), ("scram_verifier", (&user.scram_verifier).into())];
+        self.insert(&USERS, [[("name", name), ("role", role)], secrets].concat()).await?;
         Ok(())
+    }
+
+    /// Changes what checks a user's SQL password, and returns whether there is such a user.
+    pub async fn set_scram_verifier(&mut self, name: &str, verifier: &str) -> Result<bool> {
+        let Some(row) = self.get_for_update(&USERS, &[name.into()]).await? else { return Ok(false) };
+        self.update(&row, vec![("scram_verifier", verifier.into())]).await?;
+        Ok(true)
     }
 }

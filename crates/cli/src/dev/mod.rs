@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use self::processes::Processes;
 use crate::cluster::{Founders, random_cluster_id, random_credential};
+use crate::druid_config::{NEWEST_RELEASE, Setup};
 use crate::serve::stop_signal;
 
 const DEFAULT_NODES: u16 = 3;
@@ -50,6 +51,7 @@ struct Saved {
     cluster_id: String,
     secret: String,
     token: String,
+    druid_password: String,
     nodes: u16,
 }
 
@@ -74,8 +76,13 @@ impl Saved {
             directory.display()
         );
         let (secret, token) = (random_credential(), random_credential());
-        let saved =
-            Saved { cluster_id: random_cluster_id(), secret, token, nodes: nodes.unwrap_or(DEFAULT_NODES) };
+        let saved = Saved {
+            cluster_id: random_cluster_id(),
+            secret,
+            token,
+            druid_password: random_credential(),
+            nodes: nodes.unwrap_or(DEFAULT_NODES),
+        };
         files::replace(&path, &serde_json::to_vec_pretty(&saved)?)?;
         Ok(saved)
     }
@@ -105,11 +112,15 @@ impl Dev {
                 failure = processes.supervise() => return failure,
             }
             processes.announce()?;
+            let druid = Setup { hosts: processes.sql_addresses(), release: NEWEST_RELEASE, has_tls: false };
             println!(
-                "Dolmen is ready, with its data in {shown}. To connect:\n\n  export DOLMEN_ENDPOINTS={}\n  export DOLMEN_TOKEN={}\n  \
-                 dolmen cluster status\n\nPress Ctrl-C to stop.",
+                "Dolmen is ready, with its data in {shown}. To connect:\n\n  export DOLMEN_ENDPOINTS={}\n  \
+                 export DOLMEN_TOKEN={}\n  export DOLMEN_SQL_PASSWORD={}\n  dolmen cluster status\n  psql {}\n\n\
+                 For Druid {NEWEST_RELEASE}:\n\n{druid}\nPress Ctrl-C to stop.",
                 endpoints.join(","),
-                saved.token
+                saved.token,
+                saved.druid_password,
+                processes.sql_url(1)
             );
             processes.supervise().await
         };
@@ -135,7 +146,11 @@ async fn become_ready(endpoints: &[String], saved: &Saved) -> anyhow::Result<()>
     if members.is_empty() || empty.is_empty() {
         founders.enrol(saved.cluster_id.clone()).await?;
         founders
-            .found(FoundClusterRequest { admin_token: saved.token.clone(), awaits_import: false })
+            .found(FoundClusterRequest {
+                admin_token: saved.token.clone(),
+                druid_password: saved.druid_password.clone(),
+                awaits_import: false,
+            })
             .await?;
         members = endpoints.iter().collect();
     } else {

@@ -19,6 +19,7 @@ use super::Saved;
 const GRPC: u16 = 0;
 const HTTP: u16 = 20;
 const PEER: u16 = 40;
+const SQL: u16 = 60;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(150);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -77,6 +78,14 @@ impl Processes {
         self.ids().map(|id| self.url(id, GRPC)).collect()
     }
 
+    pub fn sql_addresses(&self) -> Vec<String> {
+        self.ids().map(|id| self.address(id, SQL)).collect()
+    }
+
+    pub fn sql_url(&self, id: u16) -> String {
+        format!("postgresql://druid:{}@{}/druid", self.saved.druid_password, self.address(id, SQL))
+    }
+
     fn log_path(&self, id: u16) -> PathBuf {
         self.directory.join(format!("node-{id}.log"))
     }
@@ -89,9 +98,14 @@ impl Processes {
         command
             .args(["serve", "--exit-with-stdin", "--data-dir"])
             .arg(self.directory.join(format!("node-{id}")));
-        for (flag, kind) in
-            [("--listen", GRPC), ("--http-listen", HTTP), ("--peer-listen", PEER), ("--advertise", PEER)]
-        {
+        for (flag, kind) in [
+            ("--listen", GRPC),
+            ("--http-listen", HTTP),
+            ("--sql-listen", SQL),
+            ("--sql-advertise", SQL),
+            ("--peer-listen", PEER),
+            ("--advertise", PEER),
+        ] {
             command.args([flag, &self.address(id, kind)]);
         }
         command.args(["--peer-address", &peers.join(","), "--cluster-id", &self.saved.cluster_id]);
@@ -117,7 +131,7 @@ impl Processes {
     pub fn announce(&mut self) -> anyhow::Result<()> {
         self.is_announced = true;
         let nodes = self.ids().zip(&self.nodes);
-        let nodes = nodes.map(|(id, node)| json!({"id": id, "pid": node.pid, "grpc": self.url(id, GRPC), "http": self.url(id, HTTP)}));
+        let nodes = nodes.map(|(id, node)| json!({"id": id, "pid": node.pid, "grpc": self.url(id, GRPC), "http": self.url(id, HTTP), "sql": self.sql_url(id)}));
         let cluster = json!({"token": self.saved.token, "nodes": Vec::from_iter(nodes)});
         Ok(files::replace(&self.directory.join("cluster.json"), format!("{cluster:#}\n").as_bytes())?)
     }

@@ -19,9 +19,9 @@ pub enum Offsets {
     Swap {
         /// The supervisor's id, which is usually its datasource's name.
         supervisor: String,
-        /// Where they must stand, as Druid's DataSourceMetadata JSON.
+        /// A file with where they must stand, as Druid's DataSourceMetadata JSON.
         start: PathBuf,
-        /// Where to move them.
+        /// A file with where to move them.
         end: PathBuf,
     },
     /// Replace offsets, whatever they are. Rows can be skipped or ingested twice as a result.

@@ -120,10 +120,13 @@ pub struct Segments {
 impl Segments {
     fn read(self) -> anyhow::Result<Vec<NewSegment>> {
         let schema = files::optional_json(self.schema)?;
-        let segments = files::segments(&self.file)?.into_iter();
-        Ok(segments
-            .map(|(id, payload)| NewSegment { id, payload, schema: schema.clone(), num_rows: None })
-            .collect())
+        let (segments, unused) = files::segments(&self.file)?;
+        anyhow::ensure!(
+            unused == 0,
+            "the file lists {}, which publishing would make used",
+            count(unused, "unused segment")
+        );
+        Ok(segments.into_iter().map(|segment| NewSegment { schema: schema.clone(), ..segment }).collect())
     }
 }
 

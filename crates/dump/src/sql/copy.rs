@@ -35,7 +35,8 @@ fn field(sql_type: SqlType, text: &[u8]) -> Result<Value, Cause> {
     }
 }
 
-fn unescape(mut text: &[u8]) -> Result<Cow<'_, [u8]>, Cause> {
+/// Decodes the backslash escapes of one field.
+pub fn unescape(mut text: &[u8]) -> Result<Cow<'_, [u8]>, Cause> {
     let mut bytes = Vec::new();
     while let Some(at) = memchr::memchr(b'\\', text) {
         bytes.extend_from_slice(&text[..at]);

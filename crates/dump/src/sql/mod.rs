@@ -5,7 +5,7 @@
 //! other statements, and the [`catalog`] remembers the tables.
 
 mod catalog;
-mod copy;
+pub(crate) mod copy;
 mod definition;
 mod insert;
 mod lines;

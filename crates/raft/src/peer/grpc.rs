@@ -84,8 +84,11 @@ impl GrpcTransport {
             return Ok(channel.clone());
         }
         let endpoint = match &self.tls {
-            Some(tls) => Endpoint::from_shared(format!("https://{address}"))?
-                .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&tls.authority)))?,
+            Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(
+                ClientTlsConfig::new()
+                    .timeout(CONNECT_TIMEOUT)
+                    .ca_certificate(Certificate::from_pem(&tls.authority)),
+            )?,
             None => Endpoint::from_shared(format!("http://{address}"))?,
         };
         let channel = endpoint

@@ -22,8 +22,8 @@ use tokio::time::Instant;
 
 use super::link::Link;
 use super::messages::{AppendReply, Control};
-use super::{notices, snapshot};
 use super::transport::{Frames, Hello, Lane, Refusal, Transport};
+use super::{notices, snapshot};
 use crate::snapshots::Checkpoint;
 use crate::types::{Members, NodeId, Types, Vote};
 use crate::{Identity, Undelivered, codec};
@@ -119,7 +119,8 @@ impl Network {
         requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
     ) -> RpcResult<BoxStream<'static, RpcResult<AppendResult<Types>>>> {
         let last_read = self.peers.last_reads.lock().entry(self.target).or_default().subscribe();
-        let outgoing = notices::hold(requests.boxed(), last_read).map(|request| codec::encode(&request)).boxed();
+        let outgoing =
+            notices::hold(requests.boxed(), last_read).map(|request| codec::encode(&request)).boxed();
         let replies = self.connect(Lane::Log, outgoing).await.map_err(unreachable)?;
         // The other node ends its replies with `None`. An end without it is a broken connection.
         Ok(stream::unfold(Some(replies), |replies| async move {

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
 use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use openraft::raft::AppendEntriesRequest;
 use tokio::sync::watch;
 use tokio::time::Instant;

@@ -26,8 +26,11 @@ pub(super) async fn enrol(call: Call, request: EnrolNodeRequest) -> Result<Enrol
 }
 
 pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<FoundClusterResponse, Failure> {
-    check_credential("the admin token", &request.admin_token)
-        .map_err(|error| Error::Invalid(error.to_string()))?;
+    for (what, credential) in
+        [("the admin token", &request.admin_token), ("Druid's password", &request.druid_password)]
+    {
+        check_credential(what, credential).map_err(|error| Error::Invalid(error.to_string()))?;
+    }
     let store = call.store()?;
     store.replica().found_cluster().await.map_err(dolmen_store::Error::from)?;
     let mut transaction = store.begin(call.actor("grpc"), Isolation::ReadCommitted).await?;
@@ -39,7 +42,18 @@ pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<Fo
     if reader.has_users() {
         return Err(Error::AlreadyExists(format!("cluster {}", store.replica().identity().cluster)).into());
     }
-    transaction.create_user(&User { name: "admin".into(), role: Role::Admin }, &request.admin_token).await?;
+    // Druid has no use for a token, so nobody learns its.
+    let unknown = format!("{:032x}", rand::random::<u128>());
+    for (name, token, password) in
+        [("admin", &request.admin_token, &request.admin_token), ("druid", &unknown, &request.druid_password)]
+    {
+        let user = User {
+            name: name.into(),
+            role: Role::Admin,
+            scram_verifier: dolmen_sql::scram_verifier(password),
+        };
+        transaction.create_user(&user, token).await?;
+    }
     tables::set_awaits_import(&mut transaction, request.awaits_import).await?;
     transaction.commit(&Request::default(), Default::default()).await?;
     Ok(FoundClusterResponse {})
@@ -66,6 +80,7 @@ pub(super) async fn status(
             Ok(report) => NodeStatus {
                 role: if leader == Some(id) { "leader" } else { "follower" }.into(),
                 version: report.version,
+                sql_address: report.client_address,
                 feature_level: report.feature_level,
                 revision: report.revision,
                 state_hash: format!("{:032x}", report.state_hash),

@@ -16,7 +16,9 @@ const MESSAGE_CHARACTERS_MAX: usize = 600;
 pub(crate) enum Failure {
     #[error("{0}")]
     Unauthenticated(&'static str),
-    #[error("this node is empty and belongs to no cluster; `dolmen cluster init` makes a new one")]
+    #[error(
+        "this node is empty and belongs to no cluster; if all nodes are, `dolmen cluster init` makes a new one"
+    )]
     Empty,
     #[error("this node is stopping")]
     Stopping,
@@ -60,6 +62,7 @@ impl Failure {
                 Code::Unavailable
             }
             StoreError::Conflict
+            | StoreError::TableReplaced
             | StoreError::LocksLost
             | StoreError::ConcurrentUpdate
             | StoreError::Deadlock

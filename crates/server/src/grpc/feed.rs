@@ -10,6 +10,8 @@ use prost::Message;
 use super::router::{Call, Messages, PAGE_BYTES};
 use super::{Failure, tables};
 
+const POSITION_INTERVAL_MS: i64 = 1000;
+
 pub(super) async fn watch(
     call: Call,
     request: WatchChangesRequest,
@@ -23,10 +25,16 @@ pub(super) async fn watch(
     reader.changes(position)?;
     let messages = async_stream::try_stream! {
         yield WatchChangesResponse { next: Some(position_message(position)), ..Default::default() };
+        let mut reported = Instant::from_millis(store.now_ms());
         loop {
             let mut events = reader.changes(position)?;
             while let Some(message) = blocking::run(|| next_message(&mut events, &request, &mut position))? {
                 yield message;
+            }
+            // Otherwise a reader of quiet tables would resume from a position that has since been trimmed.
+            if store.now_ms() - reported.millis() >= POSITION_INTERVAL_MS {
+                reported = Instant::from_millis(store.now_ms());
+                yield WatchChangesResponse { next: Some(position_message(position)), ..Default::default() };
             }
             let newer = call.node.stopping.run_until_cancelled(store.read_after(reader.revision())).await;
             reader = newer.ok_or(Failure::Stopping)??;

@@ -16,6 +16,9 @@ use super::router::Call;
 /// An import locks its tables, so a client that sends nothing for this long is dropped.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// How often an import tries to lock its tables.
+const ATTEMPTS_MAX: u32 = 20;
+
 pub(super) async fn import(
     call: Call,
     parts: Streaming<ImportRowsRequest>,
@@ -26,8 +29,14 @@ pub(super) async fn import(
 async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<ImportRowsResponse, Failure> {
     let out_of_order = || Error::Invalid("an import has its options first, and only there".into());
     let Part::Options(options) = next_part(&mut parts).await? else { return Err(out_of_order().into()) };
-    let mut import = Import::new(options);
-    let mut transaction = call.store()?.begin(call.actor("import"), Isolation::ReadCommitted).await?;
+    let mut attempts = 1..ATTEMPTS_MAX;
+    let (mut transaction, mut import) = loop {
+        let mut transaction = call.store()?.begin(call.actor("import"), Isolation::ReadCommitted).await?;
+        match Import::begin(&mut transaction, options).await {
+            Err(Error::Store(error)) if error.is_race() && attempts.next().is_some() => {}
+            begun => break (transaction, begun?),
+        }
+    };
     let tables = loop {
         match next_part(&mut parts).await? {
             Part::Options(_) => return Err(out_of_order().into()),

@@ -101,6 +101,11 @@ impl LockTable {
         self.transactions.contains_key(&transaction)
     }
 
+    pub fn is_awaited(&self, transaction: TransactionId) -> bool {
+        let mut names = self.transactions.get(&transaction).into_iter().flat_map(|holder| &holder.names);
+        names.any(|name| !self.queues[name].waiters.is_empty())
+    }
+
     pub fn transactions(&self) -> Vec<TransactionId> {
         self.transactions.keys().copied().collect()
     }

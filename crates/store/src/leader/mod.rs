@@ -19,9 +19,6 @@ use crate::command::{self, TransactionId};
 use crate::node::{Node, RETRY_PAUSE};
 use crate::protocol::{Answer, Ask, Call, Claim};
 
-/// How long one request waits for locks.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
-
 /// How long a new leader waits for a node to say which locks it holds.
 const HOLDINGS_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -90,6 +87,10 @@ impl Leader {
                 tokio::spawn(self.commit(node.clone(), claim, command)).await.unwrap_or(Answer::Unknown)
             }
             Ask::Serial { id, at_least, count } => self.serials.take(node, &self, id, at_least, count).await,
+            Ask::SetSerial { id, next, is_called } => {
+                self.serials.set(node, &self, id, next, is_called).await
+            }
+            Ask::IsAwaited(transaction) => Answer::Awaited(self.locks.lock().is_awaited(transaction)),
         }
     }
 
@@ -98,7 +99,7 @@ impl Leader {
     }
 
     async fn acquire(&self, claim: Claim) -> Result<(), Answer> {
-        let deadline = Instant::now() + LOCK_TIMEOUT;
+        let deadline = Instant::now() + claim.timeout;
         for lock in claim.locks {
             let acquired = self.locks.lock().acquire(claim.transaction, lock);
             match acquired {

@@ -41,12 +41,22 @@ impl Serials {
         if next > end {
             end = next.saturating_add(BLOCK);
             // Asking again is safe whatever became of the reservation.
-            if !reserve(node, leader, key, id, end).await {
+            if !store(node, leader, id, end, true).await {
                 return Answer::NotLeader;
             }
         }
         unused.insert(id, next..end);
         Answer::Serial(Some(first))
+    }
+
+    pub async fn set(&self, node: &Node, leader: &Leader, id: i64, next: i64, is_called: bool) -> Answer {
+        let mut unused = self.unused.lock().await;
+        unused.remove(&id);
+        if store(node, leader, id, next, is_called).await {
+            Answer::Serial(Some(next))
+        } else {
+            Answer::NotLeader
+        }
     }
 }
 
@@ -60,9 +70,10 @@ fn stored(node: &Node, key: &[u8]) -> io::Result<(Option<u64>, i64)> {
     }
 }
 
-async fn reserve(node: &Node, leader: &Leader, key: Bytes, id: i64, end: i64) -> bool {
-    let Ok((replaces, unreserved)) = stored(node, &key) else { return false };
-    let cells = Cells(vec![Cell::Inline(id.into()), Cell::Inline(end.max(unreserved).into())]);
+async fn store(node: &Node, leader: &Leader, id: i64, unreserved: i64, is_called: bool) -> bool {
+    let key = key::row(SERIALS.id, [&Value::Integer(id)]);
+    let Ok((replaces, _)) = stored(node, &key) else { return false };
+    let cells = Cells([id.into(), unreserved.into(), is_called.into()].map(Cell::Inline).into());
     let commit = Commit {
         request: Request::default().tag(node.new_transaction_id(), node.clock.now_ms()),
         actor: Actor::internal("serials"),

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::cursor::Cursor;
-pub use self::query::Query;
 pub(crate) use self::query::check_operand;
-pub use self::row::Row;
+pub use self::query::{Access, Query};
+pub use self::row::{Field, Row, StoredPayload};
 use crate::catalog::Catalog;
 use crate::engine::Points;
 use crate::layers::{Layer, Layers};
@@ -116,7 +116,26 @@ impl Reader {
 
     /// Starts a query. Rows are read as the cursor is advanced.
     pub fn scan(&self, query: &Query) -> Result<Cursor> {
-        Cursor::open(self.clone(), query)
+        self.scan_any(std::slice::from_ref(query))
+    }
+
+    /// Returns, once each, the rows that meet any of one or more queries of a table. Their order is
+    /// that which the first asks for.
+    pub fn scan_any(&self, queries: &[Query]) -> Result<Cursor> {
+        let table = self.current(&queries[0].table)?;
+        let plan = query::plan(queries, &table, &self.usable_indexes(table.id))?;
+        Cursor::open(self.clone(), table, plan)
+    }
+
+    /// Says how [`Reader::scan_any`] would find the rows.
+    pub fn access(&self, queries: &[Query]) -> Result<Access> {
+        let table = self.current(&queries[0].table)?;
+        Ok(query::plan(queries, &table, &self.usable_indexes(table.id))?.access(&table))
+    }
+
+    /// Returns whether this is a transaction's reader, and that transaction has changed a definition.
+    pub fn has_own_definitions(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| !own.tables.is_empty())
     }
 
     /// Returns how many committed rows a table has.

@@ -56,35 +56,14 @@ impl Query {
         Query { order: Some((column.into(), direction)), ..self }
     }
 
+    /// Returns whether an order has been asked for.
+    pub fn is_ordered(&self) -> bool {
+        self.order.is_some()
+    }
+
     fn compare(mut self, column: &str, low: Bound<Value>, high: Bound<Value>) -> Query {
         self.comparisons.push((column.into(), low, high));
         self
-    }
-
-    /// Chooses the index that fixes the most leading columns, then one that also has a range, then one
-    /// that has the wanted order.
-    pub(crate) fn plan(&self, table: &Table, usable: &BTreeSet<IndexId>) -> Result<Plan> {
-        let filters = self.filters(table)?;
-        let order = self
-            .order
-            .as_ref()
-            .map(|(column, direction)| Ok::<_, Error>((table.position(column)?, *direction)));
-        let order = order.transpose()?;
-        let secondary = table.indexes.iter().filter(|index| usable.contains(&index.id));
-        let candidates = [(PRIMARY, &table.primary_key, true)]
-            .into_iter()
-            .chain(secondary.map(|index| (index.id, &index.columns, index.unique)));
-        let paths =
-            candidates.map(|(id, columns, unique)| Path::new(table, id, columns, unique, &filters, order));
-        let best = paths.reduce(|best, path| if path.score > best.score { path } else { best });
-        let path = best.expect("every table has a primary key");
-        Ok(Plan {
-            index: path.index,
-            range: path.range,
-            direction: order.map_or(Direction::Ascending, |(_, direction)| direction),
-            sort_by: order.filter(|_| !path.is_ordered).map(|(position, _)| position),
-            filters,
-        })
     }
 
     /// Returns one filter for each column that is compared.
@@ -113,6 +92,54 @@ impl Query {
         }
         Ok(filters)
     }
+}
+
+/// Chooses the index that fixes the most leading columns, then one that also has a range, then one that
+/// has the wanted order. For several queries, an index is as good as it is for the one that it helps least.
+pub(crate) fn plan(queries: &[Query], table: &Table, usable: &BTreeSet<IndexId>) -> Result<Plan> {
+    let branches = queries.iter().map(|query| query.filters(table)).collect::<Result<Vec<_>>>()?;
+    let order = queries[0].order.as_ref();
+    let order =
+        order.map(|(column, direction)| Ok::<_, Error>((table.position(column)?, *direction))).transpose()?;
+    let secondary = table.indexes.iter().filter(|index| usable.contains(&index.id));
+    let candidates = [(PRIMARY, &table.primary_key, true)]
+        .into_iter()
+        .chain(secondary.map(|index| (index.id, &index.columns, index.unique)));
+    let mut best: Option<(IndexId, Score, Vec<Path>)> = None;
+    for (index, columns, unique) in candidates {
+        let paths: Vec<Path> =
+            branches.iter().map(|filters| Path::new(table, index, columns, unique, filters, order)).collect();
+        let score = paths.iter().map(|path| path.score).min().expect("there is a query");
+        if best.as_ref().is_none_or(|(_, best, _)| score > *best) {
+            best = Some((index, score, paths));
+        }
+        if score.is_one_row {
+            break;
+        }
+    }
+    let (index, score, paths) = best.expect("every table has a primary key");
+    let mut ranges: Vec<_> = paths.into_iter().zip(branches).collect();
+    ranges.sort_by(|a, b| a.0.range.start.cmp(&b.0.range.start));
+    let mut parts: Vec<Part> = Vec::new();
+    for (Path { range, score }, filters) in ranges {
+        match parts.last_mut().filter(|last| range.start < last.range.end) {
+            Some(last) => {
+                last.is_one_key &= last.range == range;
+                last.range.end = range.end.max(last.range.end.clone());
+                last.branches.push(filters);
+            }
+            None => parts.push(Part { range, is_one_key: score.is_one_row, branches: vec![filters] }),
+        }
+    }
+    let is_ordered = score.is_ordered && queries.len() == 1;
+    let direction = order.map_or(Direction::Ascending, |(_, direction)| direction);
+    Ok(Plan {
+        index,
+        score,
+        parts,
+        direction,
+        sort_by: order.filter(|_| !is_ordered).map(|(position, _)| position),
+    })
 }
 
 fn is_null(bound: &Bound<Value>) -> bool {
@@ -159,19 +186,60 @@ impl Filter {
 /// How a query is run.
 pub(crate) struct Plan {
     pub index: IndexId,
-    pub range: KeyRange,
+    score: Score,
+    /// In the order of their keys. They do not overlap.
+    pub parts: Vec<Part>,
     pub direction: Direction,
-    pub filters: Vec<Filter>,
     /// The column to sort by, if the index does not give the order.
     pub sort_by: Option<usize>,
 }
 
+/// A range of an index. A row in it is wanted if it passes all filters of any branch.
+pub(crate) struct Part {
+    pub range: KeyRange,
+    /// Whether only the range's first key can be there.
+    pub is_one_key: bool,
+    pub branches: Vec<Vec<Filter>>,
+}
+
+/// How rows are found.
+pub struct Access {
+    /// The index that is read, unless it is the whole table that is.
+    pub index: Option<String>,
+    /// The positions of the index's columns that narrow the search.
+    pub columns: Vec<usize>,
+    /// Whether each query finds one row at most.
+    pub is_one_row: bool,
+    /// Whether the rows come in the order that was asked for, without a sort.
+    pub is_ordered: bool,
+}
+
+impl Plan {
+    pub fn access(&self, table: &Table) -> Access {
+        let own = table.index(self.index).map(|index| &index.columns[..]).unwrap_or_default();
+        let narrowing = self.score.fixed + usize::from(self.score.has_range);
+        Access {
+            index: (self.index != PRIMARY || narrowing > 0).then(|| table.index_name(self.index).into()),
+            columns: own.iter().chain(&table.primary_key).copied().take(narrowing).collect(),
+            is_one_row: self.score.is_one_row,
+            is_ordered: self.sort_by.is_none(),
+        }
+    }
+}
+
+/// Earlier fields count for more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    is_one_row: bool,
+    fixed: usize,
+    has_range: bool,
+    is_ordered: bool,
+}
+
 /// What one index offers a query.
 struct Path {
-    index: IndexId,
     range: KeyRange,
-    is_ordered: bool,
-    score: (bool, usize, bool, bool),
+    score: Score,
 }
 
 impl Path {
@@ -196,10 +264,8 @@ impl Path {
         let is_ordered =
             is_one_row || order.is_none_or(|(position, _)| columns[..=fixed.len()].contains(&position));
         Path {
-            index,
             range: KeyRange::new([&prefix, start].concat(), [&prefix, end].concat()),
-            is_ordered,
-            score: (is_one_row, fixed.len(), ranged.is_some(), is_ordered),
+            score: Score { is_one_row, fixed: fixed.len(), has_range: ranged.is_some(), is_ordered },
         }
     }
 }

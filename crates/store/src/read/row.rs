@@ -39,7 +39,7 @@ impl Row {
     /// Returns the value of the column at a position.
     pub fn value_at(&self, position: usize) -> Result<Value> {
         match self.cells.0.get(position) {
-            Some(Cell::Payload(payload)) => self.load(*payload).map(Value::Bytes),
+            Some(Cell::Payload(payload)) => self.stored(*payload).load().map(Value::Bytes),
             _ => Ok(self.inline(position).clone()),
         }
     }
@@ -110,15 +110,30 @@ impl Row {
         self.cells.inline(&self.table, position)
     }
 
-    fn load(&self, payload: Payload) -> Result<Bytes> {
-        if let Some((_, bytes)) = self.own_payloads.iter().find(|(token, _)| *token == payload.token) {
-            return Ok(bytes.clone());
+    /// Returns a number that changes with each commit of the row.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Returns every column, without reading any payload.
+    pub fn into_fields(mut self) -> impl Iterator<Item = Field> {
+        let mut cells = std::mem::take(&mut self.cells.0).into_iter();
+        (0..self.table.columns.len()).map(move |position| match cells.next() {
+            Some(Cell::Inline(value)) => Field::Value(value),
+            Some(Cell::Payload(payload)) => Field::Payload(self.stored(payload)),
+            None => Field::Value(self.table.columns[position].default.clone()),
+        })
+    }
+
+    fn stored(&self, payload: Payload) -> StoredPayload {
+        let in_memory = self.own_payloads.iter().find(|(token, _)| *token == payload.token);
+        StoredPayload {
+            payload,
+            row: self.key.clone(),
+            in_memory: in_memory.map(|(_, bytes)| bytes.clone()),
+            staged: self.staged.clone(),
+            snapshot: self.snapshot.clone(),
         }
-        // An uncommitted row can have staged payloads, and ones that it kept from the committed row.
-        if let Some(Ok(bytes)) = self.staged.as_ref().map(|staged| payload.load(&self.key, staged.as_ref())) {
-            return Ok(bytes);
-        }
-        Ok(payload.load(&self.key, self.snapshot.as_ref())?)
     }
 
     fn mistyped(&self, column: &str, expected: &str) -> Error {
@@ -128,5 +143,39 @@ impl Row {
             key.join(", "),
             self.table.name
         ))
+    }
+}
+
+/// One column of a row.
+pub enum Field {
+    /// Anything but a payload.
+    Value(Value),
+    /// A payload.
+    Payload(StoredPayload),
+}
+
+/// A payload that can be read later, as it was when its row was read.
+#[derive(Clone)]
+pub struct StoredPayload {
+    payload: Payload,
+    row: Bytes,
+    in_memory: Option<Bytes>,
+    staged: Option<Arc<dyn Snapshot>>,
+    snapshot: Arc<dyn Snapshot>,
+}
+
+impl StoredPayload {
+    /// Reads the payload.
+    pub fn load(&self) -> Result<Bytes> {
+        if let Some(bytes) = &self.in_memory {
+            return Ok(bytes.clone());
+        }
+        // An uncommitted row can have staged payloads, and ones that it kept from the committed row.
+        if let Some(Ok(bytes)) =
+            self.staged.as_ref().map(|staged| self.payload.load(&self.row, staged.as_ref()))
+        {
+            return Ok(bytes);
+        }
+        Ok(self.payload.load(&self.row, self.snapshot.as_ref())?)
     }
 }

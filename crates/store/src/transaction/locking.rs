@@ -46,6 +46,20 @@ impl Transaction {
         Ok(())
     }
 
+    /// Keeps others from dropping, emptying or locking a table, as writing one of its rows does.
+    pub async fn share_table(&mut self, table: &Table) -> Result<()> {
+        self.lock_keys(table, &[] as &[&[u8]]).await
+    }
+
+    /// Returns whether another transaction is waiting for one of this one's locks.
+    pub async fn is_in_the_way(&self) -> bool {
+        self.needs_release
+            && matches!(
+                self.node.ask_leader(|_| Ask::IsAwaited(self.id)).await.answer,
+                Ok((_, Answer::Awaited(true)))
+            )
+    }
+
     /// Locks keys of a table's rows or unique indexes, whether or not they are present.
     pub(super) async fn lock_keys(&mut self, table: &Table, keys: &[impl AsRef<[u8]>]) -> Result<()> {
         let used = self.tables.entry(table.id).or_default();
@@ -71,7 +85,7 @@ impl Transaction {
             return Ok(());
         }
         // It was dropped or truncated while this waited. By name, there may be a table again.
-        self.fail_on(Err(Error::Conflict))
+        self.fail_on(Err(Error::TableReplaced))
     }
 
     async fn lock(&mut self, mut locks: Vec<Lock>) -> Result<()> {
@@ -105,7 +119,7 @@ impl Transaction {
         let holds_more = self.granted_by == Some(leadership);
         let mut locks = if holds_more { Vec::new() } else { self.held.lock().all() };
         locks.extend(more);
-        Claim { transaction: self.id, holds_more, locks }
+        Claim { transaction: self.id, holds_more, locks, timeout: self.lock_timeout }
     }
 
     /// Takes locks, and moves on to a state in which their earlier holders have committed.

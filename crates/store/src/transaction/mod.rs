@@ -11,6 +11,7 @@ mod schema;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use dolmen_raft::Leadership;
@@ -23,6 +24,9 @@ use crate::node::Node;
 use crate::read::{OwnWrites, View};
 use crate::schema::{IndexId, TableId};
 use crate::{Actor, Cursor, Error, Query, Reader, Result, Table};
+
+/// How long one request waits for locks, unless its transaction says otherwise.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a transaction sees of others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +49,9 @@ pub struct Transaction {
     snapshot: Option<Arc<View>>,
     /// Whether it has yet to take a barrier, and puts off its locks until it commits.
     is_speculative: bool,
+    /// The leadership of this very node under which it last took a barrier.
+    confirmed: Option<Leadership>,
+    lock_timeout: Duration,
     /// The error that ended it.
     failure: Option<Error>,
 
@@ -89,6 +96,8 @@ impl Transaction {
             view,
             snapshot: None,
             is_speculative: true,
+            confirmed: None,
+            lock_timeout: LOCK_TIMEOUT,
             failure: None,
             held,
             granted_by: None,
@@ -105,7 +114,7 @@ impl Transaction {
 
     /// Makes a transaction that has done nothing yet an ordinary one.
     pub(crate) async fn lock_eagerly(&mut self, isolation: Isolation) -> Result<()> {
-        self.view = self.node.barrier().await?;
+        self.take_barrier().await?;
         self.snapshot = (isolation == Isolation::RepeatableRead).then(|| self.view.clone());
         self.is_speculative = false;
         self.conditions.clear();
@@ -122,13 +131,48 @@ impl Transaction {
         self.node.clock.now_ms()
     }
 
+    /// A leader has applied every commit, so after one barrier it needs no more. If it has been deposed
+    /// without knowing, what it reads is still as new as the transaction.
+    async fn take_barrier(&mut self) -> Result<()> {
+        let own =
+            self.node.replica.leadership().filter(|leadership| leadership.node == self.node.replica.id());
+        self.view = if own.is_some() && own == self.confirmed {
+            self.node.view()
+        } else {
+            self.node.barrier().await?
+        };
+        self.confirmed = own;
+        Ok(())
+    }
+
+    /// Sets how long each later request waits for locks. `None` is the default of a minute.
+    pub fn set_lock_timeout(&mut self, timeout: Option<Duration>) {
+        self.lock_timeout = timeout.unwrap_or(LOCK_TIMEOUT);
+    }
+
+    /// Lets the transaction go on after [`Error::LockTimeout`] or [`Error::TableReplaced`], neither of
+    /// which has changed anything.
+    pub fn forgive(&mut self) {
+        self.failure.take_if(|failure| matches!(failure, Error::LockTimeout | Error::TableReplaced));
+    }
+
+    /// Returns a reader that may be stale. It is for finding a row that is then locked, or the write
+    /// of which the commit checks.
+    pub fn guess(&self) -> Reader {
+        self.reading()
+    }
+
     /// Starts a statement: under read committed, moves on to what has been committed by now. It fails
     /// if the transaction's locks were lost, so that this is found before the commit.
-    pub async fn refresh(&mut self) -> Result<()> {
+    ///
+    /// A statement that had arrived before the last one's barrier needs none of its own.
+    pub async fn refresh(&mut self, needs_barrier: bool) -> Result<()> {
         self.check_alive()?;
-        if self.snapshot.is_none() {
-            let view = self.node.barrier().await;
-            self.view = self.fail_on(view)?;
+        if needs_barrier && self.snapshot.is_none() {
+            let taken = self.take_barrier().await;
+            self.fail_on(taken)?;
+        } else {
+            self.view = self.node.view();
         }
         if self.granted_by.is_some() && self.granted_by != self.node.replica.leadership() {
             self.acquire(Vec::new()).await?;
@@ -150,7 +194,7 @@ impl Transaction {
     pub async fn scan_guarded(&mut self, query: &Query) -> Result<Cursor> {
         let reader = self.reader().await?;
         let cursor = reader.scan(query)?;
-        let (table, range) = (query.table.id, cursor.plan.range.clone());
+        let (table, range) = (query.table.id, cursor.plan.parts[0].range.clone());
         // No other transaction can write a table that this one has created.
         if reader.catalog().tables.contains_key(&table) {
             let digest = reader.view.layers(table).digest(&range)?;
@@ -174,7 +218,8 @@ impl Transaction {
         self.is_speculative
     }
 
-    pub(crate) fn has_writes(&self) -> bool {
+    /// Returns whether there is anything to commit.
+    pub fn has_writes(&self) -> bool {
         !self.replaced.is_empty() || self.stage.is_some()
     }
 
@@ -187,8 +232,8 @@ impl Transaction {
         Reader { view: self.snapshot.as_ref().unwrap_or(&self.view).clone(), own: Some(self.own.clone()) }
     }
 
-    /// Returns what writes are checked against.
-    fn latest(&self) -> Reader {
+    /// Returns what writes are checked against, which under repeatable read is newer than what is read.
+    pub fn latest(&self) -> Reader {
         Reader { view: self.view.clone(), own: Some(self.own.clone()) }
     }
 

@@ -9,11 +9,12 @@ use dolmen_raft::codec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Transaction;
-use crate::protocol::{Answer, Ask};
+use crate::protocol::Ask;
 use crate::read::row_key;
 use crate::record::{self, Cell, Cells, IndexChanges, Payload, ROW_BYTES_MAX, UNCOMMITTED};
+use crate::schema::{IndexId, PRIMARY};
 use crate::system::SETTINGS;
-use crate::{Error, Result, Row, Table, Value, key};
+use crate::{Column, Error, Result, Row, Table, Value, key};
 
 /// Columns by name, with their values.
 pub type Values<'a> = Vec<(&'a str, Value)>;
@@ -21,7 +22,10 @@ pub type Values<'a> = Vec<(&'a str, Value)>;
 impl Transaction {
     /// Locks a row, present or not, and returns it as its last writer left it.
     pub async fn get_for_update(&mut self, table: &Table, primary_key: &[Value]) -> Result<Option<Row>> {
-        let key = row_key(table, primary_key)?;
+        self.lock_and_read(table, row_key(table, primary_key)?).await
+    }
+
+    async fn lock_and_read(&mut self, table: &Table, key: Bytes) -> Result<Option<Row>> {
         self.lock_keys(table, &[&key]).await?;
         let row = self.locked_row(table, key.clone())?;
         self.check_snapshot(&key)?;
@@ -38,6 +42,37 @@ impl Transaction {
         self.lock_keys(table, &keys.collect::<Result<Vec<_>>>()?).await
     }
 
+    /// Locks, in one trip to the leader, every key that inserting these whole rows will need.
+    pub async fn lock_new_rows(&mut self, table: &Table, rows: &[Vec<Value>]) -> Result<()> {
+        let keys_of = |row| {
+            unique_indexes(table).filter_map(move |(index, columns)| unique_key(table, index, columns, row))
+        };
+        let keys: Vec<Bytes> = rows.iter().map(Vec::as_slice).flat_map(keys_of).collect();
+        self.lock_keys(table, &keys).await
+    }
+
+    /// Locks and returns the row that a new one would collide with in the unique key of these columns.
+    pub async fn get_rival(
+        &mut self,
+        table: &Table,
+        columns: &[usize],
+        row: &[Value],
+    ) -> Result<Option<Row>> {
+        let mut indexes = unique_indexes(table).filter(|(_, of)| *of == columns);
+        let Some(mut key) = indexes.find_map(|(index, columns)| unique_key(table, index, columns, row))
+        else {
+            return Ok(None);
+        };
+        self.lock_keys(table, &[&key]).await?;
+        if key::index_of(&key) != PRIMARY {
+            // A commit checks rows, and not the entry that leads to this one.
+            self.stop_speculating().await?;
+            let Some(primary_key) = self.latest().layers(table.id).get(&key)? else { return Ok(None) };
+            key = key::row_from_encoded(table.id, &primary_key);
+        }
+        self.lock_and_read(table, key).await
+    }
+
     /// Inserts a row, and returns its primary key. A column that is left out gets its default, or the
     /// next number if it is a serial.
     pub async fn insert(&mut self, table: &Table, values: Values<'_>) -> Result<Vec<Value>> {
@@ -46,11 +81,23 @@ impl Transaction {
         for (column, value) in values {
             row[table.position(column)?] = Some(value);
         }
+        self.insert_row(&table, row).await
+    }
+
+    /// Like [`Transaction::insert`], with the values by position.
+    pub async fn insert_row(&mut self, table: &Table, mut row: Vec<Option<Value>>) -> Result<Vec<Value>> {
+        let table = self.latest().current(table)?;
+        row.resize(table.columns.len(), None);
         let mut draft = Draft { cells: Cells(Vec::with_capacity(row.len())), payloads: Vec::new() };
-        for (position, (value, column)) in row.into_iter().zip(&table.columns).enumerate() {
+        for (value, column) in row.into_iter().zip(&table.columns) {
             let value = match value {
                 Some(value) => value,
-                None if column.serial => self.take_serial(serial_id(&table, position), 1, 1).await?.into(),
+                None if column.serial => {
+                    // Whoever has the whole table, as an import does, may yet move the counter on.
+                    self.stop_speculating().await?;
+                    self.share_table(&table).await?;
+                    self.take_serial(counter(column)?, 1, 1).await?.into()
+                }
                 None => column.default.clone(),
             };
             column.check(&table, &value)?;
@@ -125,16 +172,15 @@ impl Transaction {
 
     /// Makes a serial column's next number greater than `last`. A rollback does not undo this.
     pub async fn advance_serial(&mut self, table: &Table, column: &str, last: i64) -> Result<()> {
-        self.take_serial(serial_id(table, table.position(column)?), last.saturating_add(1), 0).await.map(drop)
+        self.take_serial(counter(&table.columns[table.position(column)?])?, last.saturating_add(1), 0)
+            .await
+            .map(drop)
     }
 
     pub(super) async fn take_serial(&mut self, id: i64, at_least: i64, count: i64) -> Result<i64> {
         self.check_alive()?;
-        let asked = self.node.ask_leader(|_| Ask::Serial { id, at_least, count }).await;
-        match self.fail_on(asked.answer.map_err(Error::from))? {
-            (_, Answer::Serial(Some(first))) => Ok(first),
-            _ => Err(Error::Invalid("a serial has reached its highest value".into())),
-        }
+        let taken = self.node.ask_counter(Ask::Serial { id, at_least, count }).await;
+        self.fail_on(taken)
     }
 
     /// Reads a row whose lock is held, and makes the commit depend on its version.
@@ -209,12 +255,12 @@ impl Transaction {
         self.lock_keys(table, &keys).await?;
         if let Some(cells) = cells {
             if before.is_none() && self.locked_row(table, key.clone())?.is_some() {
-                return Err(duplicate(table, &table.primary_key, cells));
+                return Err(duplicate(table, PRIMARY, &table.primary_key, cells));
             }
             for entry in entries.added.iter().filter(|entry| entry.is_unique()) {
                 let index = table.index(key::index_of(&entry.key)).expect("the entry is of this table");
                 if self.latest().layers(table.id).get(&entry.key)?.is_some() {
-                    return Err(duplicate(table, &index.columns, cells));
+                    return Err(duplicate(table, index.id, &index.columns, cells));
                 }
             }
         }
@@ -251,15 +297,29 @@ struct Draft {
     payloads: Vec<(u64, Bytes)>,
 }
 
-fn serial_id(table: &Table, position: usize) -> i64 {
-    i64::from(table.first_id) << 16 | position as i64
+fn counter(column: &Column) -> Result<i64> {
+    let counter = column.sequence.as_ref().map(|sequence| sequence.counter);
+    counter.ok_or_else(|| Error::Invalid(format!("column {} is not a serial", column.name)))
 }
 
-fn duplicate(table: &Table, positions: &[usize], cells: &Cells) -> Error {
+/// Returns the key that new values have in the primary key or in a unique index, unless one is NULL.
+fn unique_key(table: &Table, index: IndexId, columns: &[usize], row: &[Value]) -> Option<Bytes> {
+    let values = || columns.iter().map(|&position| &row[position]);
+    values().all(|value| *value != Value::Null).then(|| key::in_index(table.id, index, values()).into())
+}
+
+fn unique_indexes(table: &Table) -> impl Iterator<Item = (IndexId, &[usize])> {
+    let secondary =
+        table.indexes.iter().filter(|index| index.unique).map(|index| (index.id, &index.columns[..]));
+    [(PRIMARY, &table.primary_key[..])].into_iter().chain(secondary)
+}
+
+fn duplicate(table: &Table, index: IndexId, positions: &[usize], cells: &Cells) -> Error {
     let pair =
         |&position: &usize| format!("{} = {}", table.columns[position].name, cells.inline(table, position));
     Error::DuplicateKey {
         table: table.name.clone(),
+        index: table.index_name(index).into(),
         key: positions.iter().map(pair).collect::<Vec<_>>().join(", "),
     }
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use dolmen_raft::blocking;
+
 use super::{TableUse, Transaction};
-use crate::schema::TableId;
+use crate::schema::{self, TableId};
 use crate::system::{FIRST_TABLE_ID, SYSTEM_SCHEMA, TABLES};
-use crate::{Column, Error, Query, Result, Table, TableSpec, Value};
+use crate::{Column, Error, Query, Result, Row, Table, TableSpec, Value};
 
 /// The counter that table ids come from.
 const TABLE_IDS: i64 = 0;
@@ -62,26 +64,69 @@ impl Transaction {
         name: &str,
         columns: &[&str],
     ) -> Result<Arc<Table>> {
-        self.lock_table(table).await?;
-        let mut definition = self.lock_definition(table).await?;
-        let rows = self.latest().scan(&Query::new(&Arc::new(definition.clone())))?;
+        let mut definition = self.seize(table).await?;
         definition.push_index(name, columns, true)?;
+        self.rewrite(definition, |row| Ok::<_, Error>(row.values()?.into_iter().map(Some).collect())).await
+    }
+
+    /// Waits for a table's writers, keeps others out, and returns its definition as they left it.
+    pub async fn seize(&mut self, table: &Table) -> Result<Table> {
+        self.lock_table(table).await?;
+        self.lock_definition(table).await
+    }
+
+    /// Gives a table that has been seized any new definition, and a converted copy of each of its rows.
+    /// An error ends the transaction.
+    pub async fn rewrite<E: From<Error>>(
+        &mut self,
+        definition: Table,
+        mut convert: impl FnMut(Row) -> Result<Vec<Option<Value>>, E>,
+    ) -> Result<Arc<Table>, E> {
+        let old = self.latest().current(&definition)?;
+        let rows = self.latest().scan(&Query::new(&old))?;
         let copying = async {
-            let copy = self.replace(table, definition).await?;
+            let copy = self.replace(&old, definition).await?;
             for row in rows {
-                let names = copy.columns.iter().map(|column| column.name.as_str());
-                self.insert(&copy, names.zip(row?.values()?).collect()).await?;
+                self.insert_row(&copy, convert(row?)?).await?;
             }
             Ok(copy)
         };
-        let copied = copying.await;
-        self.fail_on(copied)
+        let copied = blocking::run_async(copying).await;
+        if copied.is_err() {
+            self.failure = Some(Error::Conflict);
+        }
+        copied
+    }
+
+    /// Changes names, defaults and the like. What stored rows and index entries mean must stay the same.
+    pub async fn redefine(&mut self, table: &Table, change: impl FnOnce(&mut Table)) -> Result<Arc<Table>> {
+        let mut table = self.lock_definition(table).await?;
+        change(&mut table);
+        self.save(table).await
+    }
+
+    /// Gives a table that this transaction has just created, and not written, any other definition.
+    pub async fn redefine_new(&mut self, definition: Table) -> Result<Arc<Table>> {
+        assert!(!self.view.catalog.tables.contains_key(&definition.id), "the table is new");
+        self.add_table(definition).await
+    }
+
+    /// Gives a table that has just been truncated new counters, which start from 1.
+    pub async fn renew_sequences(&mut self, table: &Table) -> Result<Arc<Table>> {
+        self.redefine(table, |table| {
+            for (position, column) in table.columns.iter_mut().enumerate() {
+                column
+                    .sequence
+                    .iter_mut()
+                    .for_each(|sequence| sequence.counter = schema::counter(table.id, position));
+            }
+        })
+        .await
     }
 
     /// Drops an index, after waiting for the table's writers.
     pub async fn drop_index(&mut self, table: &Table, name: &str) -> Result<Arc<Table>> {
-        self.lock_table(table).await?;
-        let mut table = self.lock_definition(table).await?;
+        let mut table = self.seize(table).await?;
         let position = table.indexes.iter().position(|index| index.name == name);
         table.indexes.remove(position.ok_or_else(|| Error::Invalid(format!("index {name} does not exist")))?);
         self.save(table).await
@@ -89,15 +134,13 @@ impl Transaction {
 
     /// Drops a table, after waiting for its writers. Its rows stay on disk for as long as history lasts.
     pub async fn drop_table(&mut self, table: &Table) -> Result<()> {
-        self.lock_table(table).await?;
-        let table = self.lock_definition(table).await?;
+        let table = self.seize(table).await?;
         self.save(Table { dropped: true, ..table }).await.map(drop)
     }
 
     /// Empties a table, by dropping it and creating another. Its serials go on counting.
     pub async fn truncate(&mut self, table: &Table) -> Result<Arc<Table>> {
-        self.lock_table(table).await?;
-        let definition = self.lock_definition(table).await?;
+        let definition = self.seize(table).await?;
         let replaced = self.replace(table, definition).await;
         self.fail_on(replaced)
     }
@@ -105,7 +148,9 @@ impl Transaction {
     async fn replace(&mut self, old: &Table, definition: Table) -> Result<Arc<Table>> {
         let id = self.new_table_id().await?;
         self.drop_table(old).await?;
-        self.add_table(Table { id, ..definition }).await
+        let mut table = Table { id, ..definition };
+        table.add_sequences();
+        self.add_table(table).await
     }
 
     async fn new_table_id(&mut self) -> Result<TableId> {
@@ -128,7 +173,7 @@ impl Transaction {
     async fn lock_definition(&mut self, table: &Table) -> Result<Table> {
         self.stop_speculating().await?;
         // The table's lock comes first, as it does for those who drop it.
-        self.lock_keys(table, &[] as &[&[u8]]).await?;
+        self.share_table(table).await?;
         self.get_for_update(&TABLES, &[i64::from(table.id).into()]).await?;
         Ok(Table::clone(&*self.latest().current(table)?))
     }

@@ -15,7 +15,7 @@ async fn a_transaction_on_a_follower_keeps_its_locks_and_stage_through_a_failove
     transaction.insert(&table, item(-1, 1)).await.unwrap();
 
     cluster.isolate(cluster.leader().await);
-    transaction.refresh().await.unwrap();
+    transaction.refresh(true).await.unwrap();
     let mut rival = pin!(put(cluster.leader().await, &table, item(-1, 2)));
     assert_waits(&mut rival).await;
     assert!(transaction.insert(&table, vec![]).await.unwrap() > first, "serials grow across leaders");
@@ -40,7 +40,7 @@ async fn a_transaction_whose_locks_were_used_fails_and_one_whose_were_not_commit
     cluster.heal();
     eventually(async || store.read(Consistency::Linearizable).await.is_ok()).await;
 
-    assert!(matches!(at_statement.refresh().await, Err(Error::LocksLost)));
+    assert!(matches!(at_statement.refresh(true).await, Err(Error::LocksLost)));
     assert!(matches!(at_commit.commit(&Request::default(), Bytes::new()).await, Err(Error::Conflict)));
     commit(untouched).await;
     assert_eq!(ids(read(store).await.scan(&Query::new(&table).equals("shelf", 1))), [3]);

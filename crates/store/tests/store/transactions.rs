@@ -22,7 +22,7 @@ async fn reads_its_own_writes_and_a_cursor_keeps_its_snapshot() {
     transaction.update(&row, vec![("shelf", 2.into()), ("payload", b"own".to_vec().into())]).await.unwrap();
     transaction.insert(&table, item(0, 1)).await.unwrap();
     put(cluster.leader().await, &table, item(40, 3)).await;
-    transaction.refresh().await.unwrap();
+    transaction.refresh(true).await.unwrap();
 
     let own = transaction.reader().await.unwrap();
     assert_eq!(ids(own.scan(&on_shelf)), Vec::from_iter([0, 1].into_iter().chain(3..40)));
@@ -95,7 +95,7 @@ async fn repeatable_read_keeps_its_snapshot_and_refuses_a_changed_row() {
     let mut transaction = store.begin(actor(), Isolation::RepeatableRead).await.unwrap();
     put(store, &table, item(1, 2)).await;
     transaction.insert(&table, item(2, 1)).await.unwrap();
-    transaction.refresh().await.unwrap();
+    transaction.refresh(true).await.unwrap();
     assert_eq!(ids(transaction.reader().await.unwrap().scan(&Query::new(&table).equals("shelf", 1))), [1, 2]);
     assert!(matches!(transaction.get_for_update(&table, &[1.into()]).await, Err(Error::ConcurrentUpdate)));
 }

@@ -1,0 +1,84 @@
+//! The budget for rows that sorts, joins and groups hold.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::error::Result;
+use crate::types::{Datum, Row};
+
+const STATEMENT_BYTES_MAX: usize = 1 << 30;
+const NODE_BYTES_MAX: usize = 4 << 30;
+
+/// A statement that holds less than this is never refused for what others hold.
+const SMALL_BYTES: usize = 16 << 20;
+
+/// What the allocator, and a hash table or a list, add to a row.
+const ROW_OVERHEAD: usize = 96;
+
+static NODE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// What one statement holds.
+#[derive(Default)]
+pub struct Memory(AtomicUsize);
+
+/// Part of that, which is given back when this is dropped.
+pub struct Held<'a> {
+    memory: &'a Memory,
+    bytes: usize,
+}
+
+impl Memory {
+    pub fn hold(&self) -> Held<'_> {
+        Held { memory: self, bytes: 0 }
+    }
+
+    /// Collects rows that are kept until the statement ends.
+    pub fn keep(&self, rows: impl Iterator<Item = Result<Row>>) -> Result<Vec<Row>> {
+        let mut held = self.hold();
+        held.collect(rows).inspect(|_| held.forget())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        NODE_BYTES.fetch_sub(*self.0.get_mut(), Ordering::Relaxed);
+    }
+}
+
+impl Held<'_> {
+    pub fn add(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        let statement = self.memory.0.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let node = NODE_BYTES.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if statement > STATEMENT_BYTES_MAX || (statement > SMALL_BYTES && node > NODE_BYTES_MAX) {
+            let limits = "A statement may hold 1 GiB for sorts, joins and groups, and all on a node 4 GiB.";
+            return Err(error!(OUT_OF_MEMORY, "out of memory")
+                .with_detail(limits)
+                .with_hint("Select fewer rows or columns, or add a LIMIT."));
+        }
+        Ok(())
+    }
+
+    pub fn add_row(&mut self, row: &[Datum]) -> Result<()> {
+        self.add(ROW_OVERHEAD + row.iter().map(Datum::weight).sum::<usize>())
+    }
+
+    pub fn collect(&mut self, rows: impl Iterator<Item = Result<Row>>) -> Result<Vec<Row>> {
+        rows.map(|row| row.and_then(|row| self.add_row(&row).map(|()| row))).collect()
+    }
+
+    pub fn release(&mut self) {
+        self.memory.0.fetch_sub(self.bytes, Ordering::Relaxed);
+        NODE_BYTES.fetch_sub(std::mem::take(&mut self.bytes), Ordering::Relaxed);
+    }
+
+    /// Leaves the bytes counted until the statement ends.
+    pub fn forget(&mut self) {
+        self.bytes = 0;
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

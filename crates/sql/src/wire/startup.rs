@@ -1,0 +1,216 @@
+//! A connection up to its first query: TLS, cancel requests and SCRAM.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::BufMut;
+use dolmen_store::{Consistency, Reader, Store};
+use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, gen_salted_password};
+use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
+use pgwire::messages::startup::{
+    Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey, Startup,
+};
+use pgwire::messages::{PgWireFrontendMessage as Frontend, SslNegotiationMetaMessage as Negotiation};
+use sha2::{Digest, Sha256};
+use tokio::net::TcpStream;
+
+use super::Server;
+use super::conversation::Conversation;
+use super::socket::{Socket, violation};
+use crate::catalog::DATABASE;
+use crate::error::Result;
+use crate::session::{Settings, Shared};
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
+const KEEPALIVE: Duration = Duration::from_secs(10);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Returns what checks a password, in the form that PostgreSQL stores.
+pub fn scram_verifier(password: &str) -> String {
+    let salt = rand::random::<[u8; 16]>().to_vec();
+    let salted =
+        gen_salted_password(password, &salt, SCRAM_ITERATIONS).expect("the count is the library's own");
+    let ScramSecret::Verifier { salt, stored_key, server_key, .. } =
+        ScramSecret::verifier_from_salted_password(salt, salted, SCRAM_ITERATIONS)
+    else {
+        unreachable!("a verifier was asked for");
+    };
+    let [salt, stored_key, server_key] = [salt, stored_key, server_key].map(|bytes| STANDARD.encode(bytes));
+    format!("{SCRAM_SHA_256_METHOD}${SCRAM_ITERATIONS}:{salt}${stored_key}:{server_key}")
+}
+
+pub fn is_scram_verifier(text: &str) -> bool {
+    secret_of(text).is_some()
+}
+
+fn secret_of(verifier: &str) -> Option<ScramSecret> {
+    let [SCRAM_SHA_256_METHOD, iterations, salt, stored_key, server_key] =
+        verifier.split(['$', ':']).collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let [salt, stored_key, server_key] =
+        [salt, stored_key, server_key].map(|text| STANDARD.decode(text).ok());
+    Some(ScramSecret::Verifier {
+        salt: salt?,
+        iterations: iterations.parse().ok()?,
+        stored_key: stored_key?,
+        server_key: server_key?,
+    })
+}
+
+pub(super) async fn serve(server: Arc<Server>, stream: TcpStream) {
+    _ = stream.set_nodelay(true);
+    _ = socket2::SockRef::from(&stream)
+        .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE));
+    let mut socket = Socket::new(stream);
+    if let Err(error) = converse(&server, &mut socket).await {
+        if let Some(cause @ dolmen_store::Error::Storage(_)) = &error.cause {
+            _ = server.host.storage_error.set(cause.to_string());
+        }
+        socket.report("FATAL", &error);
+        _ = tokio::time::timeout(FAREWELL_TIMEOUT, socket.flush()).await;
+    }
+}
+
+async fn converse(server: &Server, socket: &mut Socket) -> Result<()> {
+    let room = server.room.try_acquire();
+    let admitting = async {
+        let Some(startup) = negotiate(server, socket).await? else { return Ok(None) };
+        if room.is_err() {
+            fail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
+        }
+        admit(server, socket, startup).await.map(Some)
+    };
+    let admitted =
+        server.host.stopping.run_until_cancelled(tokio::time::timeout(STARTUP_TIMEOUT, admitting)).await;
+    let admitted = admitted
+        .and_then(Result::ok)
+        .unwrap_or_else(|| fail!(CONNECTION_FAILURE, "the connection was not set up in time"));
+    let Some(shared) = admitted? else { return Ok(()) };
+    let key = (shared.process_id, rand::random());
+    socket.send(BackendKeyData::new(key.0, SecretKey::I32(key.1)));
+    server.sessions.lock().insert(key, shared.clone());
+    let ended = Conversation::new(socket, shared, &server.host.stopping).run().await;
+    server.sessions.lock().remove(&key);
+    ended
+}
+
+/// Returns the startup message, unless the connection was only made to cancel a statement.
+async fn negotiate(server: &Server, socket: &mut Socket) -> Result<Option<Startup>> {
+    let mut is_encrypted = false;
+    loop {
+        match (socket.receive().await?, &server.tls) {
+            (Frontend::SslNegotiation(Negotiation::PostgresSsl(_)), Some(acceptor)) => {
+                if !socket.input.is_empty() || std::mem::replace(&mut is_encrypted, true) {
+                    return Err(violation("received unencrypted data after SSL request"));
+                }
+                socket.output.put_u8(b'S');
+                socket.flush().await?;
+                let plain = std::mem::replace(&mut socket.stream, Box::new(tokio::io::empty()));
+                socket.stream = Box::new(acceptor.accept(plain).await?);
+            }
+            (Frontend::SslNegotiation(Negotiation::None), _) => socket.context.awaiting_frontend_ssl = false,
+            (Frontend::SslNegotiation(_), _) => socket.output.put_u8(b'N'),
+            (Frontend::CancelRequest(request), _) => {
+                let key = (request.pid, request.secret_key.as_i32().unwrap_or_default());
+                server.sessions.lock().get(&key).inspect(|session| session.cancel());
+                return Ok(None);
+            }
+            (Frontend::Startup(_), Some(_)) if !is_encrypted => fail!(
+                INVALID_AUTHORIZATION_SPECIFICATION,
+                "this node requires TLS; connect with sslmode=require or stricter"
+            ),
+            (Frontend::Startup(startup), _) => return Ok(Some(startup)),
+            _ => return Err(violation("expected a startup message")),
+        }
+    }
+}
+
+async fn admit(server: &Server, socket: &mut Socket, startup: Startup) -> Result<Arc<Shared>> {
+    let mut parameters = startup.parameters;
+    let options: Vec<String> =
+        parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name).collect();
+    if startup.protocol_number_minor > 0 || !options.is_empty() {
+        socket.send(NegotiateProtocolVersion::new(3 << 16, options));
+    }
+    let store: &Store = server
+        .host
+        .store
+        .get()
+        .ok_or_else(|| error!(CONNECTION_FAILURE, "this node is empty and belongs to no cluster"))?;
+    let reader = store.read(Consistency::Linearizable).await?;
+    let user = parameters.remove("user").unwrap_or_default();
+    (socket.context.awaiting_frontend_startup, socket.context.authentication_in_progress) = (false, true);
+    authenticate(server, socket, &reader, &user).await?;
+    socket.context.authentication_in_progress = false;
+
+    let database = parameters.remove("database").unwrap_or_else(|| user.clone());
+    if database != DATABASE {
+        return Err(error!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist")
+            .with_hint("The one database is druid."));
+    }
+    // Druid would create its tables, find them empty, and unload every segment.
+    if dolmen_druid::tables::awaits_import(&reader) {
+        fail!(CONNECTION_FAILURE, "the cluster is waiting for its import; run `dolmen import SOURCE`");
+    }
+    let options = parameters.remove("options").unwrap_or_default().replace("\\ ", "\0");
+    let options = options
+        .split_whitespace()
+        .filter_map(|word| word.trim_start_matches("-c").trim_start_matches("--").split_once('='));
+    let mut settings = Settings::default();
+    for (name, value) in
+        options.map(|(name, value)| (name.replace('-', "_"), value.replace('\0', " "))).chain(parameters)
+    {
+        settings = settings.with(&name, Some(&value), &settings)?;
+    }
+    Ok(Arc::new(Shared::new(store.clone(), user, rand::random_range(1..i32::MAX), settings)))
+}
+
+async fn authenticate(server: &Server, socket: &mut Socket, reader: &Reader, user: &str) -> Result<()> {
+    // An unknown user goes through the same steps, with a salt that stays the same, and fails at the end.
+    let unknown = || {
+        let salt = Sha256::digest(format!(
+            "{user}{}",
+            reader.users().map(|it| it.scram_verifier.as_str()).collect::<String>()
+        ));
+        ScramSecret::verifier_from_salted_password(
+            salt[..16].to_vec(),
+            rand::random::<[u8; 32]>().to_vec(),
+            SCRAM_ITERATIONS,
+        )
+    };
+    let secret = reader
+        .users()
+        .find(|it| it.name == user)
+        .and_then(|it| secret_of(&it.scram_verifier))
+        .unwrap_or_else(unknown);
+    let methods = server
+        .scram
+        .supports_channel_binding()
+        .then_some(SCRAM_SHA_256_PLUS_METHOD)
+        .into_iter()
+        .chain([SCRAM_SHA_256_METHOD]);
+    socket.send(Authentication::SASL(methods.map(Into::into).collect()));
+    let failed = |_| error!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"");
+
+    let Frontend::PasswordMessageFamily(first) = socket.receive().await? else {
+        return Err(violation("expected a SASL response"));
+    };
+    let first = first.into_sasl_initial_response().map_err(violation)?.data.unwrap_or_default();
+    let (challenge, waiting) =
+        server.scram.on_client_first_message_with_secret(&first, secret).map_err(violation)?;
+    socket.send(Authentication::SASLContinue(challenge.into()));
+
+    let Frontend::PasswordMessageFamily(last) = socket.receive().await? else {
+        return Err(violation("expected a SASL response"));
+    };
+    let signature = waiting
+        .on_client_final_message(&last.into_sasl_response().map_err(violation)?.data)
+        .map_err(failed)?;
+    socket.send(Authentication::SASLFinal(signature.into()));
+    socket.send(Authentication::Ok);
+    Ok(())
+}

@@ -1,0 +1,121 @@
+"""Starts Dolmen and PostgreSQL on loopback, for tests and benchmarks."""
+
+import fcntl
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dolmen")
+DOLMEN = Path(os.environ.get("DOLMEN_BINARY", ROOT / "target/debug/dolmen")).resolve()
+POSTGRES = (CACHE / "postgres").resolve()
+
+# PostgreSQL does not run as root.
+POSTGRES_USER = "nobody" if os.geteuid() == 0 else None
+
+
+def eventually(test, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := test()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@contextmanager
+def ports():
+    """Reserves a hundred ports, in the same way as the tests in Rust."""
+    for base in range(21000, 32000, 100):
+        with open(Path(tempfile.gettempdir(), f"dolmen-test-ports-{base}"), "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            if all(map(is_free, range(base, base + 100))):
+                yield base
+                return
+    raise AssertionError("no ports are free")
+
+
+class Cluster:
+    def __init__(self, directory):
+        self.directory = directory
+
+    def description(self):
+        return json.loads((self.directory / "cluster.json").read_text())
+
+    def nodes(self):
+        return self.description()["nodes"]
+
+    def run(self, *arguments, stdin=None, nodes=None):
+        endpoints = ",".join(node["grpc"] for node in nodes or self.nodes())
+        variables = {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]}
+        command = [DOLMEN, *arguments, "--patience", "60s"]
+        return subprocess.check_output(command, env=variables, input=stdin, text=True)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "-o", "json", **options))
+
+    def roles(self):
+        """Returns the leader, and then the followers."""
+        leader = eventually(lambda: self.json("cluster", "status")["leader"])
+        return sorted(self.nodes(), key=lambda node: node["id"] != leader)
+
+
+@contextmanager
+def dolmen(parent=None, **variables):
+    with tempfile.TemporaryDirectory(dir=parent) as directory, ports() as base:
+        command = [DOLMEN, "dev", "--dir", directory, "--base-port", str(base)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables) as dev:
+            try:
+                eventually(lambda: Path(directory, "cluster.json").exists() or dev.poll() is not None)
+                yield Cluster(Path(directory))
+            finally:
+                dev.terminate()
+
+
+@contextmanager
+def postgres(settings=("fsync=off",), standbys=0, parent=None):
+    """Yields the URL of an empty database in the C locale, on a primary with this many standbys."""
+
+    def run(program, *arguments):
+        command = [POSTGRES / program, *arguments]
+        subprocess.run(command, user=POSTGRES_USER, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+    with tempfile.TemporaryDirectory(dir=parent) as directory, ports() as base:
+        if POSTGRES_USER:
+            shutil.chown(directory, POSTGRES_USER)
+        servers = []
+
+        def start(number):
+            options = [f"port={base + number}", "listen_addresses=127.0.0.1", "unix_socket_directories="]
+            flags = [f"--{option}" for option in [*options, "timezone=UTC", *settings]]
+            command = [POSTGRES / "postgres", "-D", f"{directory}/{number}", *flags]
+            servers.append(subprocess.Popen(command, user=POSTGRES_USER, cwd="/", stderr=subprocess.DEVNULL))
+            ready = [POSTGRES / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(base + number), "-U", "druid"]
+            eventually(lambda: subprocess.call(ready) == 0)
+
+        try:
+            run("initdb", "-D", f"{directory}/0", "-U", "druid", "-A", "trust", "--locale=C", "-E", "UTF8", "-N")
+            start(0)
+            primary = ["-h", "127.0.0.1", "-p", str(base), "-U", "druid"]
+            for number in range(1, standbys + 1):
+                run("pg_basebackup", *primary, "-D", f"{directory}/{number}", "-R", "-c", "fast")
+                start(number)
+            run("createdb", *primary, "druid")
+            yield f"postgresql://druid@127.0.0.1:{base}/druid"
+        finally:
+            for server in servers:
+                server.send_signal(2)
+                server.wait()
