@@ -2,8 +2,10 @@ CARGO := scripts/cargo
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dolmen
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
+PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test lint bench
+.PHONY: run build test test-druid lint bench bench-etcd bench-sql
+.NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
 run: build
@@ -14,9 +16,14 @@ build:
 	$(CARGO) build --locked --release --package dolmen
 
 test:
-	@scripts/setup build python
+	@scripts/setup build python postgres
 	$(CARGO) test --locked --workspace
-	$(PYTHON)/python tests/python_client.py $(TARGET)/debug/dolmen
+	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) tests --ignore tests/druid
+
+# Runs real Druid. ARGS go to pytest.
+test-druid: build
+	@scripts/setup python postgres java
+	DOLMEN_BINARY=$(TARGET)/release/dolmen $(PYTEST) --verbose tests/druid $(ARGS)
 
 lint:
 	@scripts/setup build python lint
@@ -25,8 +32,14 @@ lint:
 	shellcheck scripts/cargo scripts/demo scripts/setup .ci/run
 	$(PYTHON)/ruff check --no-cache tests
 
-# Measures Dolmen beside etcd. ARGS="--help" lists the options.
-bench: build
+bench: bench-etcd bench-sql
+
+# For each of these, ARGS="--help" lists the options.
+bench-etcd: build
 	@scripts/setup etcd
 	$(CARGO) build --locked --release --package dolmen --package dolmen-bench
 	$(TARGET)/release/dolmen-bench --dolmen $(TARGET)/release/dolmen --etcd $(CACHE)/etcd-3.7.4/etcd --dir $(TARGET) $(ARGS)
+
+bench-sql: build
+	@scripts/setup python postgres java
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench.postgres $(ARGS)

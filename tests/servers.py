@@ -4,12 +4,14 @@ import fcntl
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dolmen")
@@ -26,6 +28,14 @@ def eventually(test, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return found
+
+
+def address(url):
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def password(url):
+    return urlsplit(url).password
 
 
 def is_free(port):
@@ -72,6 +82,30 @@ class Cluster:
         leader = eventually(lambda: self.json("cluster", "status")["leader"])
         return sorted(self.nodes(), key=lambda node: node["id"] != leader)
 
+    def successor(self, old):
+        """Waits until the other nodes have a leader of their own, and returns it."""
+        others = [node for node in self.nodes() if node["id"] != old["id"]]
+
+        def leader():
+            leader = self.json("cluster", "status", nodes=others)["leader"]
+            return next((node for node in others if node["id"] == leader), None)
+
+        return eventually(leader)
+
+    def await_all(self):
+        for node in self.nodes():
+            self.run("table", "list", nodes=[node])
+
+    @contextmanager
+    def paused(self, *nodes):
+        for node in nodes:
+            os.kill(node["pid"], signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for node in nodes:
+                os.kill(node["pid"], signal.SIGCONT)
+
 
 @contextmanager
 def dolmen(parent=None, **variables):
@@ -113,9 +147,12 @@ def postgres(settings=("fsync=off",), standbys=0, parent=None):
             for number in range(1, standbys + 1):
                 run("pg_basebackup", *primary, "-D", f"{directory}/{number}", "-R", "-c", "fast")
                 start(number)
+            if standbys:
+                wait_for_one = "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'"
+                run("psql", *primary, "-d", "postgres", "-c", wait_for_one, "-c", "SELECT pg_reload_conf()")
             run("createdb", *primary, "druid")
             yield f"postgresql://druid@127.0.0.1:{base}/druid"
         finally:
             for server in servers:
-                server.send_signal(2)
+                server.send_signal(signal.SIGINT)
                 server.wait()

@@ -45,6 +45,8 @@ class Generator:
             ],
         }
         form = self.pick(*forms[kind], "CASE WHEN {b} THEN {k} ELSE {k} END", "coalesce({k}, {k})")
+        # Where PostgreSQL folds constants away, a branch's varchar(20) would show through in the heading.
+        form = f"({form})::text" if kind == "s" and "{k}" in form else form
         parts = form.replace("}", "{").split("{")
         for position in range(1, len(parts), 2):
             field = parts[position]

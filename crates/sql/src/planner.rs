@@ -4,7 +4,7 @@
 
 use crate::expr::{Comparison, Expr, Kind, Mode};
 use crate::plan::{Bound, Choice, Join, Plan, Scan};
-use crate::types::{Type, cast, stored};
+use crate::types::{Datum, Type, cast, stored};
 
 /// An `OR` with more branches is only tested, and gives no bounds.
 const BRANCHES_MAX: usize = 1000;
@@ -95,9 +95,8 @@ fn bounds(scan: &Scan, condition: &Expr) -> Vec<Bound> {
         (Kind::Column(_), _) => bound(condition, Comparison::Equal, &truth(true)),
         (Kind::Not, [column]) => bound(column, Comparison::Equal, &truth(false)),
         (Kind::Call(function), [column, pattern]) if function.name == "~~" => {
-            let Kind::Constant(pattern) = &pattern.kind else { return Vec::new() };
-            let prefix =
-                pattern.non_null().and_then(|it| it.text().split(['%', '_', '\\']).next()).unwrap_or("");
+            let Kind::Constant(Datum::Text(pattern)) = &pattern.kind else { return Vec::new() };
+            let prefix = pattern.split(['%', '_', '\\']).next().unwrap_or("");
             let Some(last) = prefix.chars().last().filter(|last| matches!(last, ' '..'~')) else {
                 return Vec::new();
             };

@@ -50,6 +50,14 @@ impl Binder<'_> {
         if value.ty == Type::Unknown {
             value = self.give_type(value, to)?;
         } else if cast::coercion(value.ty, to).is_none_or(|needed| needed > place) {
+            let is_bytes = |ty: &Type| matches!(ty, Type::Bytea | Type::Char);
+            let pair = [value.ty, to];
+            if place == Coercion::Explicit
+                && pair.iter().any(is_bytes)
+                && pair.iter().any(|ty| ty.is_integer())
+            {
+                unsupported!("a cast from {} to {to}", value.ty);
+            }
             return Err(match place {
                 Coercion::Explicit => error!(CANNOT_COERCE, "cannot cast type {} to {to}", value.ty),
                 _ => error!(

@@ -159,12 +159,11 @@ impl Binder<'_> {
         // In `INTERVAL '7' DAY`, the modifier has one bit, which stands for the unit.
         if let (Some("interval"), [fields]) = (tree::words(&name.names).pop(), &name.typmods[..])
             && let Some(amount) = tree::literal(node).and_then(|text| text.trim().parse::<i32>().ok())
-            && let Some(unit) = tree::literal(fields).and_then(|bits| unit_of_field(&bits))
+            && let Some(field) = tree::literal(fields).and_then(|bits| bits.parse().ok())
+            && let Some(unit) = unit_of_field(field)
         {
-            return Ok(Expr::constant(
-                interval::Interval::parse(&format!("{amount} {unit}"))?,
-                Type::Interval,
-            ));
+            let value = interval::Interval::parse(&format!("{amount} {unit}"))?;
+            return Ok(Expr { modifier: field << 16 | 0xffff, ..Expr::constant(value, Type::Interval) });
         }
         let (ty, modifier) = tree::type_named(name)?;
         let value = match (kind(node)?, ty) {
@@ -235,7 +234,7 @@ impl Binder<'_> {
                     let (number, ty) = if field.sval == "x" { (1, element) } else { (2, Type::Int4) };
                     self.call("[]", vec![Expr { ty: ty.array()?, ..value }, position(number)])?
                 }
-                (NodeEnum::AIndices(indices), ty) if ty.element().is_some() => {
+                (NodeEnum::AIndices(indices), ty) if ty.element().is_some() || ty == Type::Name => {
                     let mut bound = |node: &Option<Box<Node>>, default| match node {
                         Some(node) => self
                             .value(node)
@@ -322,14 +321,7 @@ impl Binder<'_> {
     }
 }
 
-fn unit_of_field(bits: &str) -> Option<&'static str> {
-    let units = [
-        ("4", "year"),
-        ("2", "month"),
-        ("8", "day"),
-        ("1024", "hour"),
-        ("2048", "minute"),
-        ("4096", "second"),
-    ];
-    units.into_iter().find(|(known, _)| *known == bits).map(|(_, unit)| unit)
+fn unit_of_field(bit: i32) -> Option<&'static str> {
+    let units = [(4, "year"), (2, "month"), (8, "day"), (1024, "hour"), (2048, "minute"), (4096, "second")];
+    units.into_iter().find(|(known, _)| *known == bit).map(|(_, unit)| unit)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dolmen_store::{Column, Field, Reader, Table, Value};
+use pg_query::{Node, NodeEnum};
 
 use super::{Found, PUBLIC, SCHEMAS, SystemTable, TABLES, columns};
 use crate::error::Result;
@@ -131,11 +132,30 @@ fn qualified(settings: &Settings, name: &str) -> String {
     }
 }
 
+/// Returns the name of the sequence whose next value an expression is.
+pub fn sequence_drawn_by(default: &Node) -> Option<String> {
+    let NodeEnum::FuncCall(call) = default.node.as_ref()? else { return None };
+    let argument = call.args.first().filter(|_| tree::words(&call.funcname).pop() == Some("nextval"))?;
+    let literal = match argument.node.as_ref()? {
+        NodeEnum::TypeCast(cast) => cast.arg.as_deref()?,
+        _ => argument,
+    };
+    Some(tree::relation_named(&tree::literal(literal)?).ok()?.relname)
+}
+
+/// Returns the name of the sequence that a column's default comes from.
+pub(super) fn default_sequence(column: &Column) -> Option<String> {
+    match column.sequence.as_ref().filter(|_| column.serial) {
+        Some(sequence) => Some(sequence.name.clone()),
+        None => sequence_drawn_by(&tree::parse_expression(column.default_expression.as_ref()?).ok()?),
+    }
+}
+
 /// Returns a column's default as SQL.
 pub fn default_of(column: &Column, settings: &Settings) -> Option<String> {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
-    if let Some(sequence) = column.sequence.as_ref().filter(|_| column.serial) {
-        return Some(format!("nextval({}::regclass)", quoted(&qualified(settings, &sequence.name))));
+    if let Some(name) = default_sequence(column) {
+        return Some(format!("nextval({}::regclass)", quoted(&qualified(settings, &name))));
     }
     let ty = stored::type_of(column).0;
     match &column.default {

@@ -2,7 +2,7 @@
 
 use dolmen_store::{Column, Table};
 
-use super::objects::{OWNER, oid_of};
+use super::objects::{OWNER, default_sequence, oid_of};
 use super::{DATABASE, Object, SCHEMAS, SystemTable, columns, default_of, indexes};
 use crate::run::Context;
 use crate::session::PARAMETERS;
@@ -13,7 +13,13 @@ const BTREE: u32 = 403;
 const DEFAULT_COLLATION: u32 = 100;
 const UTF8: u32 = 6;
 const PG_CLASS: u32 = 1259;
+const PG_ATTRDEF: u32 = 2604;
 const DATABASE_OWNER: u32 = 6171;
+const CATALOG_OID: u32 = SCHEMAS[0].0;
+const PUBLIC_OID: u32 = SCHEMAS[1].0;
+
+/// The oid of something that belongs to a column, with that column's table and position.
+type Placed<'a> = (u32, &'a Table, usize);
 
 type Named = Vec<(&'static str, Datum)>;
 
@@ -54,68 +60,121 @@ fn blank(ty: Type) -> Datum {
 
 fn named_rows(name: &str, context: &Context) -> Vec<Named> {
     let objects = context.objects().0.iter().map(|(oid, object)| (*oid, object));
-    let [catalog, public, _] = SCHEMAS.map(|(oid, _)| oid);
     match name {
         "pg_class" => objects.map(|(oid, object)| class(context, oid, object)).collect(),
         "pg_attribute" => objects.flat_map(|(oid, object)| attributes(context, oid, object)).collect(),
         "pg_index" => objects.filter_map(|(oid, object)| index(oid, object)).collect(),
-        "pg_constraint" => objects
-            .filter_map(|(oid, object)| Some((oid, object.key().filter(|(_, key)| key.is_constraint)?)))
-            .map(|(oid, (table, key))| row! {
-                oid: oid, conname: key.name, connamespace: public, contype: if key.is_primary { "p" } else { "u" },
-                conenforced: true, convalidated: true, conrelid: oid_of(table), conindid: oid, conislocal: true,
-                connoinherit: true, conkey: numbers(table, key.columns), confupdtype: " ", confdeltype: " ", confmatchtype: " ",
-            })
-            .collect(),
-        "pg_attrdef" => {
-            let tables = objects.filter_map(|(oid, object)| if let Object::Table(table) = object { Some((oid, table)) } else { None });
-            let defaults = tables.flat_map(|(oid, table)| {
-                columns(table).zip(1..).filter_map(move |((_, column), number)| Some((oid, number, default_of(column, &context.settings)?)))
-            });
-            (16_384..).zip(defaults).map(|(oid, (table, number, text))| row! { oid: oid, adrelid: table, adnum: number, adbin: text }).collect()
+        "pg_constraint" => objects.filter_map(|(oid, object)| constraint(oid, object)).collect(),
+        "pg_sequence" => sequences(objects).map(sequence).collect(),
+        "pg_attrdef" => defaults(context).map(|it| default(context, it)).collect(),
+        "pg_depend" => dependencies(context),
+        "pg_type" => {
+            let types = TYPES.iter().flat_map(|info| [Some(info.ty), info.ty.array().ok()]);
+            types.flatten().map(type_row).collect()
         }
-        "pg_sequence" => sequences(objects)
-            .map(|(oid, table, position)| {
-                let ty = stored::type_of(&table.columns[position]).0;
-                let most = i64::MAX >> (64 - 8 * ty.size());
-                row! { seqrelid: oid, seqtypid: ty.oid(), seqstart: 1, seqincrement: 1, seqmax: most, seqmin: 1, seqcache: 1 }
-            })
-            .collect(),
-        "pg_depend" => sequences(objects)
-            .filter(|(_, table, _)| !table.is_sequence)
-            .map(|(oid, table, position)| row! {
-                classid: PG_CLASS, objid: oid, refclassid: PG_CLASS, refobjid: oid_of(table), refobjsubid: number(table, position), deptype: "a",
-            })
-            .collect(),
-        "pg_type" => TYPES.iter().flat_map(|info| [Some(info.ty), info.ty.array().ok()]).flatten().map(|ty| type_row(ty, catalog)).collect(),
-        "pg_namespace" => SCHEMAS.map(|(oid, name)| row! { oid: oid, nspname: name, nspowner: if oid == public { DATABASE_OWNER } else { OWNER } }).into(),
-        "pg_description" => vec![row! { objoid: public, classoid: 2615, description: "standard public schema" }],
-        "pg_am" => vec![row! { oid: HEAP, amname: "heap", amtype: "t" }, row! { oid: BTREE, amname: "btree", amtype: "i" }],
-        "pg_collation" => [(DEFAULT_COLLATION, "default", "d"), (950, "C", "c"), (951, "POSIX", "c")]
-            .map(|(oid, name, provider)| row! {
-                oid: oid, collname: name, collnamespace: catalog, collowner: OWNER, collprovider: provider, collisdeterministic: true, collencoding: -1,
-            })
-            .into(),
+        "pg_roles" => {
+            let users = context.roles().map(|(oid, name)| (oid, name, true));
+            users.chain([(DATABASE_OWNER, "pg_database_owner", false)]).map(role).collect()
+        }
+        "pg_settings" => PARAMETERS.iter().map(|it| setting(context, it.name, it.default)).collect(),
+        _ => fixed_rows(name),
+    }
+}
+
+fn fixed_rows(name: &str) -> Vec<Named> {
+    let schema = |(oid, name)| {
+        // Those of a new PostgreSQL database, so that a dump has nothing to grant or revoke.
+        let privileges = Datum::from_iter(["pg_database_owner=UC/pg_database_owner", "=U/pg_database_owner"]);
+        let (owner, acl) =
+            if oid == PUBLIC_OID { (DATABASE_OWNER, privileges) } else { (OWNER, Datum::Null) };
+        row! { oid: oid, nspname: name, nspowner: owner, nspacl: acl }
+    };
+    let method = |(oid, name, kind)| row! { oid: oid, amname: name, amtype: kind };
+    let collation = |(oid, name, provider)| {
+        row! {
+            oid: oid, collname: name, collnamespace: CATALOG_OID, collowner: OWNER, collprovider: provider,
+            collisdeterministic: true, collencoding: -1,
+        }
+    };
+    match name {
+        "pg_namespace" => SCHEMAS.map(schema).into(),
+        "pg_description" => {
+            vec![row! { objoid: PUBLIC_OID, classoid: 2615, description: "standard public schema" }]
+        }
+        "pg_am" => [(HEAP, "heap", "t"), (BTREE, "btree", "i")].map(method).into(),
+        "pg_collation" => {
+            [(DEFAULT_COLLATION, "default", "d"), (950, "C", "c"), (951, "POSIX", "c")].map(collation).into()
+        }
         "pg_tablespace" => vec![row! { oid: 1663, spcname: "pg_default", spcowner: OWNER }],
         "pg_database" => vec![row! {
-            oid: 16_383, datname: DATABASE, datdba: OWNER, encoding: UTF8, datlocprovider: "c", datallowconn: true,
-            datconnlimit: -1, dattablespace: 1663, datcollate: "C", datctype: "C",
+            oid: 16_383, datname: DATABASE, datdba: OWNER, encoding: UTF8, datlocprovider: "c",
+            datallowconn: true, datconnlimit: -1, dattablespace: 1663, datcollate: "C", datctype: "C",
         }],
-        "pg_roles" => {
-            let users = context.roles().map(|(oid, name)| (oid, name, true)).chain([(DATABASE_OWNER, "pg_database_owner", false)]);
-            users.map(|(oid, name, may_log_in)| row! { oid: oid, rolname: name, rolinherit: true, rolcanlogin: may_log_in, rolconnlimit: -1 }).collect()
-        }
-        "pg_settings" => PARAMETERS
-            .iter()
-            .map(|parameter| row! { name: parameter.name, setting: context.settings.get(parameter.name).ok(), boot_val: parameter.default, reset_val: parameter.default })
-            .collect(),
         _ => Vec::new(),
     }
 }
 
-fn sequences<'a>(
-    objects: impl Iterator<Item = (u32, &'a Object)>,
-) -> impl Iterator<Item = (u32, &'a Table, usize)> {
+fn role((oid, name, may_log_in): (u32, &str, bool)) -> Named {
+    row! { oid: oid, rolname: name, rolinherit: true, rolcanlogin: may_log_in, rolconnlimit: -1 }
+}
+
+fn setting(context: &Context, name: &str, default: &str) -> Named {
+    row! { name: name, setting: context.settings.get(name).ok(), boot_val: default, reset_val: default }
+}
+
+fn constraint(oid: u32, object: &Object) -> Option<Named> {
+    let (table, key) = object.key().filter(|(_, key)| key.is_constraint)?;
+    Some(row! {
+        oid: oid, conname: key.name, connamespace: PUBLIC_OID, contype: if key.is_primary { "p" } else { "u" },
+        conenforced: true, convalidated: true, conrelid: oid_of(table), conindid: oid, conislocal: true,
+        connoinherit: true, conkey: numbers(table, key.columns), confupdtype: " ", confdeltype: " ",
+        confmatchtype: " ",
+    })
+}
+
+fn sequence((oid, table, position): Placed<'_>) -> Named {
+    let ty = stored::type_of(&table.columns[position]).0;
+    let most = i64::MAX >> (64 - 8 * ty.size());
+    row! { seqrelid: oid, seqtypid: ty.oid(), seqstart: 1, seqincrement: 1, seqmax: most, seqmin: 1, seqcache: 1 }
+}
+
+fn defaults(context: &Context) -> impl Iterator<Item = Placed<'_>> {
+    let tables = context.objects().0.values().filter_map(|object| match object {
+        Object::Table(table) => Some(&**table),
+        _ => None,
+    });
+    let places = tables.flat_map(|table| columns(table).map(move |(position, _)| (table, position)));
+    let places = places.filter(|(table, at)| default_of(&table.columns[*at], &context.settings).is_some());
+    (16_384..).zip(places).map(|(oid, (table, position))| (oid, table, position))
+}
+
+fn default(context: &Context, (oid, table, position): Placed<'_>) -> Named {
+    let text = default_of(&table.columns[position], &context.settings);
+    row! { oid: oid, adrelid: oid_of(table), adnum: number(table, position), adbin: text }
+}
+
+/// From these, `pg_dump` works out that a serial's default must be set after its sequence is made.
+fn dependencies(context: &Context) -> Vec<Named> {
+    let objects = || context.objects().0.iter().map(|(oid, object)| (*oid, object));
+    let on_column = |class: u32, (oid, table, position): Placed<'_>| {
+        row! {
+            classid: class, objid: oid, refclassid: PG_CLASS, refobjid: oid_of(table),
+            refobjsubid: number(table, position), deptype: "a",
+        }
+    };
+    let on_sequence = |(oid, table, position): Placed<'_>| {
+        let name = default_sequence(&table.columns[position])?;
+        let (sequence, _) = objects().find(|(_, object)| object.name() == name)?;
+        Some(row! { classid: PG_ATTRDEF, objid: oid, refclassid: PG_CLASS, refobjid: sequence, deptype: "n" })
+    };
+    let owned = sequences(objects()).filter(|(_, table, _)| !table.is_sequence);
+    (owned.map(|it| on_column(PG_CLASS, it)))
+        .chain(defaults(context).map(|it| on_column(PG_ATTRDEF, it)))
+        .chain(defaults(context).filter_map(on_sequence))
+        .collect()
+}
+
+fn sequences<'a>(objects: impl Iterator<Item = (u32, &'a Object)>) -> impl Iterator<Item = Placed<'a>> {
     objects.filter_map(|(oid, object)| {
         if let Object::Sequence(table, position) = object { Some((oid, &**table, *position)) } else { None }
     })
@@ -208,13 +267,13 @@ fn index(oid: u32, object: &Object) -> Option<Named> {
     })
 }
 
-fn type_row(ty: Type, namespace: u32) -> Named {
+fn type_row(ty: Type) -> Named {
     let (name, input) = match ty {
         Type::Array(element) => (format!("_{}", element.info().name), Datum::Named(750, "array_in".into())),
         _ => (ty.info().name.into(), blank(Type::RegProc)),
     };
     row! {
-        oid: ty.oid(), typname: name, typnamespace: namespace, typowner: OWNER, typlen: i32::from(ty.size()),
+        oid: ty.oid(), typname: name, typnamespace: CATALOG_OID, typowner: OWNER, typlen: i32::from(ty.size()),
         typbyval: (1..=8).contains(&ty.size()), typtype: if matches!(ty.category(), 'P' | 'X') { "p" } else { "b" },
         typcategory: ty.category().to_string(), typispreferred: ty.is_preferred(), typisdefined: true, typdelim: ",",
         typelem: ty.element().map_or(0, Type::oid), typarray: ty.array().map_or(0, Type::oid), typinput: input,

@@ -4,7 +4,7 @@ mod load;
 mod records;
 
 use bytes::{BufMut, BytesMut};
-use pg_query::protobuf::{ColumnRef, CopyStmt, ResTarget, SelectStmt};
+use pg_query::protobuf::{ColumnRef, CopyStmt, ResTarget, SelectStmt, SetOperation};
 use pg_query::{Node, NodeEnum};
 
 pub use self::load::Loader;
@@ -57,6 +57,7 @@ pub fn with_query(mut statement: NodeEnum) -> NodeEnum {
         copy.query = Some(Box::new(node(NodeEnum::SelectStmt(Box::new(SelectStmt {
             target_list,
             from_clause,
+            op: SetOperation::SetopNone.into(),
             ..Default::default()
         })))));
     }

@@ -174,7 +174,7 @@ impl Definer<'_> {
         let column = self.column(definition, &mut keys)?;
         let is_instant = keys.is_empty()
             && !column.serial
-            && column.default_expression.is_none()
+            && column.default_expression.as_ref().is_none_or(|text| text.starts_with("NULL::"))
             && (column.nullable || column.default != Value::Null);
         let table = self.locked(name, !is_instant).await?;
         if table.has_column(&column.name) {

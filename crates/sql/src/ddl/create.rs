@@ -123,8 +123,12 @@ impl Definer<'_> {
         let (ty, modifier) = stored::type_of(column);
         let formula = Formula::new(self.session, self.reader(), &[(node, ty, modifier)], None)?;
         let literal = if let NodeEnum::TypeCast(cast) = kind(node)? { required(&cast.arg)? } else { node };
-        let is_literal = matches!(kind(literal)?, NodeEnum::AConst(it) if it.isnull || (column.r#type != StoreType::Bytes && ty.category() != 'D'));
+        let is_null = matches!(kind(literal)?, NodeEnum::AConst(it) if it.isnull);
+        let is_literal = matches!(kind(literal)?, NodeEnum::AConst(_))
+            && (is_null || (column.r#type != StoreType::Bytes && ty.category() != 'D'));
         (column.default, column.default_expression) = match is_literal {
+            // PostgreSQL shows this as a default, since a cast to the length is part of it.
+            true if is_null && modifier != UNMODIFIED => (Value::Null, Some(format!("NULL::{ty}"))),
             true => (stored::to_stored(formula.eval(Vec::new())?.remove(0), column)?, None),
             false => (Value::Null, Some(tree::deparse_expression(node)?)),
         };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use dolmen_store::{Column, Table, TableSpec, Value};
+use pg_query::Node;
 use pg_query::protobuf::{CreateSeqStmt, DropBehavior, DropStmt, RangeVar};
-use pg_query::{Node, NodeEnum};
 
 use super::Definer;
 use crate::catalog::{self, Found, PUBLIC};
@@ -85,19 +85,9 @@ impl Definer<'_> {
 
     /// Returns whether a default is `nextval` of the column's own sequence.
     pub(super) fn is_own_sequence(&self, default: &Node, column: &Column) -> bool {
-        let named = || {
-            let NodeEnum::FuncCall(call) = default.node.as_ref()? else { return None };
-            let argument =
-                call.args.first().filter(|_| tree::words(&call.funcname).pop() == Some("nextval"))?;
-            let literal = if let NodeEnum::TypeCast(cast) = argument.node.as_ref()? {
-                cast.arg.as_deref()?
-            } else {
-                argument
-            };
-            Some(tree::relation_named(&tree::literal(literal)?).ok()?.relname)
-        };
+        let named = catalog::sequence_drawn_by(default);
         column.default == Value::Null
-            && column.sequence.as_ref().is_some_and(|sequence| Some(&sequence.name) == named().as_ref())
+            && column.sequence.as_ref().is_some_and(|sequence| Some(&sequence.name) == named.as_ref())
     }
 
     pub(super) async fn drop_sequence(

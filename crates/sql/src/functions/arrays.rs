@@ -38,6 +38,10 @@ pub(super) fn register(r: &mut Registry) {
     r.scalar("num_nonnulls(any...) int4", |c| done(c.values.iter().filter(|it| !it.is_null()).count()))
         .taking_nulls();
 
+    r.scalar("[](name,int4) char", |c| {
+        let at = usize::try_from(c[1].int()).ok().filter(|&at| at <= text::NAME_BYTES_MAX);
+        done(at.map(|at| c[0].text().get(at..=at).unwrap_or_default()))
+    });
     r.scalar("[](anyarray,int4) anyelement", |c| {
         done(c[0].array().get((c[1].int() - first(c)) as usize).cloned())
     });

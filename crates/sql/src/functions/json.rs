@@ -41,6 +41,9 @@ fn follow<'a>(
             (Level::Array(elements), _) => {
                 index.and_then(|it| json::position(it, elements.len())).map(|at| elements[at])
             }
+            (Level::Object(_), _) => None,
+            // A jsonb scalar is kept as an array of one, which shows through to an index.
+            (_, Datum::Int(0 | -1)) if c.ty(0) == Type::Jsonb => Some(part),
             _ => None,
         };
         let Some(next) = next else { return Ok(Datum::Null) };
@@ -192,7 +195,10 @@ fn edit_member(
 fn edited(c: &Call<'_>, path: &[Datum]) -> Result<Datum> {
     let mut edited = container(c)?;
     let new = c.get(2).map(|_| tree(c, 2)).transpose()?;
-    edit(&mut edited, path, new, c.get(3).is_none_or(Datum::is_true))?;
+    let may_add = c.get(3).is_none_or(Datum::is_true);
+    if c[0].text() != "[]" || (may_add && new.is_some()) {
+        edit(&mut edited, path, new, may_add)?;
+    }
     done(edited)
 }
 

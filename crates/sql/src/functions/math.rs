@@ -44,11 +44,11 @@ fn power(base: f64, exponent: f64) -> Result<Datum> {
     if (base == 0.0 && exponent < 0.0) || (base < 0.0 && exponent.fract() != 0.0) {
         fail!(INVALID_ARGUMENT_FOR_POWER_FUNCTION, "the power or root is undefined");
     }
-    fit_float(
-        Type::Float8,
-        if exponent == 0.5 { base.sqrt() } else { base.powf(exponent) },
-        &[base, exponent],
-    )
+    let result = if exponent == 0.5 { base.sqrt() } else { base.powf(exponent) };
+    if result == 0.0 && base != 0.0 && base.is_finite() && exponent.is_finite() {
+        fail!(NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: underflow");
+    }
+    fit_float(Type::Float8, result, &[base, exponent])
 }
 
 fn series(c: &Call<'_>) -> Result<Set> {

@@ -38,6 +38,8 @@ pub struct Function {
     pub is_cheap: bool,
     /// Whether it looks at the catalog, and so needs a barrier.
     pub reads_state: bool,
+    /// Whether it only stands for an overload that PostgreSQL has, so that a call is refused by name.
+    is_missing: bool,
 }
 
 impl PartialEq for Function {
@@ -123,6 +125,7 @@ impl Registry {
                 is_volatile: false,
                 is_cheap: false,
                 reads_state: false,
+                is_missing: false,
             });
         }
         Added(&mut self.0[first..])
@@ -165,6 +168,12 @@ fn for_each(types: &[&str], signatures: &str) -> String {
     types.iter().map(|ty| signatures.replace('T', ty)).collect::<Vec<_>>().join(";")
 }
 
+const MISSING_OVERLOADS: &str = "btrim(bytea,bytea) bytea; ltrim(bytea,bytea) bytea; rtrim(bytea,bytea) bytea; \
+    overlay(bytea,bytea,int4) bytea; overlay(bytea,bytea,int4,int4) bytea; reverse(bytea) bytea; \
+    like_escape(bytea,bytea) bytea; string_agg(bytea,bytea) bytea; substring(text,text,text) text; \
+    regexp_replace(text,text,text,int4) text; date_trunc(text,interval) interval; \
+    timezone(interval,timestamp) timestamptz; timezone(interval,timestamptz) timestamp";
+
 static FUNCTIONS: LazyLock<HashMap<String, Vec<Function>>> = LazyLock::new(|| {
     let mut registry = Registry::default();
     let groups = [
@@ -179,6 +188,7 @@ static FUNCTIONS: LazyLock<HashMap<String, Vec<Function>>> = LazyLock::new(|| {
         time::register,
     ];
     groups.into_iter().for_each(|register| register(&mut registry));
+    registry.scalar(MISSING_OVERLOADS, |_| Ok(Datum::Null)).mark(|function| function.is_missing = true);
     let mut functions: HashMap<String, Vec<Function>> = HashMap::new();
     registry
         .0
@@ -255,6 +265,7 @@ pub fn resolve(name: &str, types: &[Type]) -> Result<&'static Function> {
         keep_best(&mut candidates, |it| it.accepts(&vec![ty; types.len()]));
     }
     match candidates[..] {
+        [function] if function.is_missing => unsupported!("the {}", described()),
         [function] => Ok(function),
         _ => fail!(AMBIGUOUS_FUNCTION, "{} is not unique", described()),
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bigdecimal::{BigDecimal, RoundingMode, Signed};
+use futures::FutureExt;
 
 use super::{Call, Registry, Set, column_of, done, for_each};
 use crate::catalog::{self, CATALOG, DATABASE, Found, Object, PUBLIC};
@@ -76,6 +77,30 @@ fn index_definition(c: &Call<'_>) -> Result<Datum> {
     done(format!("CREATE {unique}INDEX {index} ON {schema}{name} USING btree ({})", key.column_list(table)))
 }
 
+/// Returns the bytes of a relation, of its indexes, or of both.
+fn size(c: &Call<'_>, object: &Object, [counts_own, counts_indexes]: [bool; 2]) -> Result<i64> {
+    let (table, parts) = match object {
+        Object::Table(table) => {
+            let indexes = table.indexes.iter().filter(|_| counts_indexes).map(|index| Some(&*index.name));
+            (table, counts_own.then_some(None).into_iter().chain(indexes).collect())
+        }
+        Object::Index(table, _) if counts_own => (table, vec![Some(object.name())]),
+        _ => return Ok(0),
+    };
+    parts.into_iter().map(|part| Ok(c.context.reader.size(table, part)? as i64)).sum()
+}
+
+fn relation_size(c: &Call<'_>, parts: [bool; 2]) -> Result<Datum> {
+    done(c.context.objects().get(&c[0]).map(|object| size(c, object, parts)).transpose()?)
+}
+
+fn database_size(c: &Call<'_>) -> Result<Datum> {
+    if c[0].text() != DATABASE {
+        fail!(INVALID_CATALOG_NAME, "database \"{}\" does not exist", c[0].text());
+    }
+    done(c.context.objects().0.values().map(|object| size(c, object, [true, false])).sum::<Result<i64>>()?)
+}
+
 fn size_pretty(c: &Call<'_>) -> Result<Datum> {
     let mut size = numeric::parse(&c.shown(0))?;
     if size.abs() < BigDecimal::from(10 * 1024) {
@@ -123,6 +148,13 @@ pub(super) fn register(r: &mut Registry) {
         done(is_called.then_some(last))
     })
     .reading_state();
+    r.scalar("pg_relation_size(regclass) int8; pg_table_size(regclass) int8", |c| {
+        relation_size(c, [true, false])
+    })
+    .reading_state();
+    r.scalar("pg_indexes_size(regclass) int8", |c| relation_size(c, [false, true])).reading_state();
+    r.scalar("pg_total_relation_size(regclass) int8", |c| relation_size(c, [true, true])).reading_state();
+    r.scalar("pg_database_size(name) int8", database_size).reading_state();
     r.scalar("pg_size_pretty(int8) text; pg_size_pretty(numeric) text", size_pretty);
 }
 
@@ -155,7 +187,7 @@ fn register_session(r: &mut Registry) {
     .volatile();
     r.scalar("pg_sleep(float8) void", |c| {
         let duration = Duration::from_secs_f64(c[0].float().max(0.0).min(1e9));
-        c.context.wait(async { Ok(tokio::time::sleep(duration).await) }).and(done(""))
+        c.context.wait(tokio::time::sleep(duration).map(Ok)).and(done(""))
     })
     .volatile();
 }
@@ -220,5 +252,6 @@ fn register_catalog(r: &mut Registry) {
     // Every user may do everything, so no object has privileges of its own.
     r.scalar("acldefault(char,oid) aclitem[]", |_| Ok(Datum::Array(Vec::new())));
     let privileges = "has_T_privilege(any,text) bool; has_T_privilege(any,any,text) bool";
+    r.scalar("pg_has_role(any,text) bool; pg_has_role(any,any,text) bool", |_| done(true));
     r.scalar(&for_each(&["table", "schema", "database", "sequence"], privileges), |_| done(true));
 }

@@ -167,7 +167,8 @@ impl<'a> Writer<'a> {
                 "Also set it to to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"').";
             self.context.session.notify("NOTICE", notice.with_hint(hint));
         }
-        self.written.returned.drain(..offset.min(self.written.returned.len()));
+        let skipped = self.written.returned.drain(..offset.min(self.written.returned.len())).len();
+        self.written.count -= skipped as u64;
         Ok(self.written)
     }
 

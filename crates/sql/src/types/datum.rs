@@ -103,7 +103,11 @@ impl Ord for Datum {
             (Datum::Float(a), Datum::Float(b)) => a.partial_cmp(b).unwrap_or(a.is_nan().cmp(&b.is_nan())),
             (Datum::Numeric(a), Datum::Numeric(b)) => a.cmp(b),
             (Datum::Bytes(a), Datum::Bytes(b)) => a.cmp(b),
-            (Datum::Jsonb(a), Datum::Jsonb(b)) => json::Tree::parse(a).ok().cmp(&json::Tree::parse(b).ok()),
+            (Datum::Jsonb(a), Datum::Jsonb(b)) => {
+                // On its own, an empty array comes before everything.
+                let key = |text: &String| json::Tree::parse(text).ok().filter(|_| text != "[]");
+                key(a).cmp(&key(b))
+            }
             (Datum::Interval(a), Datum::Interval(b)) => a.length().cmp(&b.length()),
             (Datum::Array(a), Datum::Array(b)) => a.cmp(b),
             (Datum::Named(a, _), Datum::Named(b, _)) => a.cmp(b),

@@ -70,6 +70,7 @@ pub fn zone(name: &str) -> Result<TimeZone> {
     match (TimeZoneDatabase::bundled().get(name), offset(after_letters)) {
         (Ok(zone), _) => Ok(zone),
         (_, Some(offset)) => Ok(TimeZone::fixed(-offset)),
+        _ if let Some(offset) = offset(&format!("+{after_letters}")) => Ok(TimeZone::fixed(-offset)),
         _ if name.eq_ignore_ascii_case("z") => Ok(TimeZone::UTC),
         _ if after_letters.is_empty() && name.len() <= 4 => unsupported!("the time zone abbreviation {name}"),
         _ => fail!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized"),
@@ -110,8 +111,13 @@ fn parse_iso(ty: Type, text: &str) -> Result<(i64, Option<TimeZone>)> {
     static OTHER_FORM: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?i)infinity|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|\d[-/.]\d+[-/.]\d|^\d{6}")
     });
+    static SIGNED_YEAR: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[-+][1-9]\d{4}"));
     let Some(parts) = FORM.captures(text.trim_ascii()) else {
-        if OTHER_FORM.is_match(text) && !text.starts_with("-1461") {
+        // PostgreSQL takes a year with a sign, as the start of Druid's eternity has, for a zone's offset.
+        if SIGNED_YEAR.is_match(text) {
+            fail!(INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "time zone displacement out of range: \"{text}\"");
+        }
+        if OTHER_FORM.is_match(text) {
             unsupported!("a {ty} that is not in ISO 8601 form, such as \"{text}\",");
         }
         fail!(INVALID_DATETIME_FORMAT, "invalid input syntax for type {ty}: \"{text}\"");

@@ -19,7 +19,7 @@ use crate::catalog::Catalog;
 use crate::engine::Points;
 use crate::layers::{Layer, Layers};
 use crate::record::{self, Cells};
-use crate::schema::{IndexId, TableId};
+use crate::schema::{IndexId, PRIMARY, TableId};
 use crate::state::{self, State, Summary};
 use crate::{Error, Result, Snapshot, Table, Value, key};
 
@@ -141,6 +141,27 @@ impl Reader {
     /// Returns how many committed rows a table has.
     pub fn row_count(&self, table: &Table) -> Result<u64> {
         Ok(self.view.summary(table.id)?.rows as u64)
+    }
+
+    /// Returns the bytes of a table's rows with their payloads or, given its name, of one of its indexes.
+    /// They are counted before compression, by reading every key.
+    pub fn size(&self, table: &Table, index: Option<&str>) -> Result<u64> {
+        let id = match index.map(|name| table.indexes.iter().find(|index| index.name == name)) {
+            None => PRIMARY,
+            Some(Some(index)) => index.id,
+            // Rows are stored by their primary key, which takes no room of its own.
+            Some(None) => return Ok(0),
+        };
+        let mut bytes = 0;
+        self.layers(table.id).for_each(&key::whole_index(table.id, id), |key, value| {
+            bytes += (key.len() + value.len()) as u64;
+            if id == PRIMARY {
+                let cells = Cells::decode(&record::split(&value)?.1)?;
+                bytes += cells.payloads().map(|payload| u64::from(payload.length)).sum::<u64>();
+            }
+            Ok(())
+        })?;
+        Ok(bytes)
     }
 
     /// Returns the last revision that changed a table's rows, or 0.

@@ -1,21 +1,15 @@
-"""Generates a Python client from proto/, and publishes and lists segments with it.
-
-usage: python_client.py DOLMEN
-"""
+"""Generates a Python client from proto/, and publishes and lists segments with it."""
 
 import json
-import socket
-import subprocess
 import sys
-import tempfile
-import time
 from importlib import import_module
-from pathlib import Path
 
 import grpc
+import pytest
 from grpc_tools import protoc
+from servers import ROOT
 
-PROTO = Path(__file__).resolve().parent.parent / "proto"
+PROTO = ROOT / "proto"
 
 
 def generate(directory):
@@ -25,19 +19,15 @@ def generate(directory):
     sys.path.insert(0, str(directory))
 
 
-def is_free(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) != 0
-
-
-def exercise(cluster):
+def test_a_generated_client_publishes_and_lists(cluster, urls, tmp_path):
+    generate(tmp_path)
     common = import_module("dolmen.v1.common_pb2")
     messages = import_module("dolmen.v1.segments_pb2")
     services = import_module("dolmen.v1.segments_pb2_grpc")
-    addresses = [node["grpc"].removeprefix("http://") for node in cluster["nodes"]]
+    addresses = [node["grpc"].removeprefix("http://") for node in cluster.nodes()]
     no_proxy = [("grpc.enable_http_proxy", 0)]
     nodes = [services.SegmentsStub(grpc.insecure_channel(address, no_proxy)) for address in addresses]
-    token = [("authorization", f"Bearer {cluster['token']}")]
+    token = [("authorization", f"Bearer {cluster.description()['token']}")]
 
     segment = {
         "dataSource": "orders",
@@ -61,31 +51,7 @@ def exercise(cluster):
         assert listed == [(published.inserted[0], payload)]
 
     wrong = messages.PublishSegmentsRequest(segments=[messages.NewSegment(id="other", payload=payload)])
-    try:
+    with pytest.raises(grpc.RpcError) as refused:
         nodes[2].PublishSegments(wrong, metadata=token)
-    except grpc.RpcError as error:
-        assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
-        assert ("dolmen-outcome", "not-happened") in error.trailing_metadata()
-    else:
-        raise AssertionError("a segment whose id and payload disagree was published")
-
-
-def main():
-    with tempfile.TemporaryDirectory() as directory:
-        generate(directory)
-        port = next(base for base in range(20000, 21000, 100) if all(map(is_free, range(base, base + 100))))
-        data = Path(directory, "data")
-        command = [sys.argv[1], "dev", "--dir", data, "--base-port", str(port)]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as dev:
-            try:
-                while not (data / "cluster.json").exists():
-                    assert dev.poll() is None, "the cluster did not start"
-                    time.sleep(0.1)
-                exercise(json.loads((data / "cluster.json").read_text()))
-            finally:
-                dev.terminate()
-    print("The generated Python client published and listed.")
-
-
-if __name__ == "__main__":
-    main()
+    assert refused.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert ("dolmen-outcome", "not-happened") in refused.value.trailing_metadata()
