@@ -49,7 +49,7 @@ def build(name, project, sources=(), generated=()):
         if not (home / "ready").exists():
             write(home / "pom.xml", project)
             goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-            options = ["-B", "-q", "-gs", JAVA / "settings.xml", "-DincludeScope=runtime", "-DoutputDirectory=lib"]
+            options = ["-B", "-q", "-gs", JAVA / "settings.xml", "-DoutputDirectory=lib"]
             subprocess.run(["mvn", *options, goal], cwd=home, check=True)
             files = [*sources, *(write(home / path, text) for path, text in generated)]
             if java := [path for path in files if path.suffix == ".java"]:

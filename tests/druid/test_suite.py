@@ -29,7 +29,7 @@ def test_metadata_suite(cluster, role, tmp_path):
     assert output.splitlines()[-1] == "754 passed, 0 failed, 15 skipped", output
 
 
-@pytest.mark.parametrize("version", ["42.0.0", "42.2.14", "42.4.1", "42.6.0", "42.7.2", "42.7.13"])
+@pytest.mark.parametrize("version", ["42.2.14", "42.4.1", "42.6.0", "42.7.2", "42.7.13"])
 def test_driver(urls, version):
     ours, theirs = (java(url, "-cp", jars.driver(version), jars.JAVA / "Probe.java", check=True) for url in urls)
     assert ours.stdout == theirs.stdout

@@ -10,6 +10,7 @@ mod druid_config;
 mod files;
 mod import;
 mod output;
+mod segment_file;
 mod serve;
 mod session;
 mod table;
@@ -73,7 +74,7 @@ enum Command {
     Audit(Connection<druid::audit::Audit>),
     /// Table definitions of Druid's catalog extension.
     Catalog(Connection<druid::catalog::Catalog>),
-    /// Plan cascading compaction.
+    /// Age datasources through tiers, by cascading compaction.
     Compaction(Connection<compaction::Compaction>),
     /// Any table's rows, and changes as they are committed.
     Table(Connection<table::Table>),

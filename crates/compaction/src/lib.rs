@@ -1,16 +1,69 @@
 //! The compaction supervisor.
 //!
-//! Specs and jobs are rows of two tables of Dolmen's own. The leader alone plans ([`run`]), and keeps
-//! nothing that matters in memory: each round makes the stored jobs equal to the plan. A job's key is
-//! its datasource and interval, so a new leader finds the same jobs, and leaves them and their ids alone.
+//! Specs, templates and jobs are rows of Dolmen's own tables, and every change to them takes one lock.
+//! The leader runs two loops, neither of which keeps anything that matters in memory:
 //!
-//! Nothing here runs a job.
+//! - The [`Planner`] follows the change feed, and makes the stored jobs equal to the plan.
+//! - The [`Dispatcher`] starts jobs on Druid, and notes when they end. Programs can also take jobs
+//!   themselves, as [`workers`].
+//!
+//! Whoever runs a job only records how it ended. What follows from that is for the planner, which by then
+//! has seen the job's output. So no job is started on a stale plan, or run twice.
 
+mod druid;
+mod explain;
 mod jobs;
-mod rounds;
-mod specs;
+mod planning;
+pub mod settings;
+mod supervisors;
 mod tables;
+pub mod templates;
+pub mod workers;
 
-pub use jobs::{describe, list_jobs};
-pub use rounds::run;
-pub use specs::{PLANNING, list, submit, terminate};
+use std::time::Duration;
+
+use dolmen_store::Store;
+pub use druid::Dispatcher;
+pub use explain::explain;
+pub use jobs::list_jobs;
+pub use planning::Planner;
+pub use supervisors::{PLANNING, list, submit, suspend, terminate};
+
+const PLANNING_PAUSE: Duration = Duration::from_millis(200);
+const DISPATCH_PAUSE: Duration = Duration::from_secs(1);
+const FAILURE_PAUSE: Duration = Duration::from_secs(2);
+
+/// After a round, a loop rests at least this many times as long as the round took, up to a limit.
+const REST_FACTOR: u32 = 3;
+const REST_MAX: Duration = Duration::from_secs(10);
+
+/// Plans and runs jobs whenever this node leads. It never returns.
+pub async fn run(store: Store) {
+    loop {
+        let leadership = store.leading().await;
+        let mut planner = Planner::new(store.clone(), leadership);
+        let mut dispatcher = Dispatcher::new(store.clone(), leadership);
+        // Dropping the set stops both loops.
+        let mut loops = tokio::task::JoinSet::new();
+        loops.spawn(async move {
+            loop {
+                paced("planning", PLANNING_PAUSE, planner.round()).await;
+            }
+        });
+        loops.spawn(async move {
+            loop {
+                paced("dispatch", DISPATCH_PAUSE, dispatcher.round()).await;
+            }
+        });
+        store.replica().ended(leadership).await;
+    }
+}
+
+async fn paced(what: &str, mut pause: Duration, round: impl Future<Output = dolmen_druid::Result<()>>) {
+    let started = tokio::time::Instant::now();
+    if let Err(error) = round.await {
+        tracing::warn!(%error, "a round of compaction {what} failed");
+        pause = FAILURE_PAUSE;
+    }
+    tokio::time::sleep((REST_FACTOR * started.elapsed()).clamp(pause, REST_MAX)).await;
+}

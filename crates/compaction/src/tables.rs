@@ -1,62 +1,93 @@
-//! The tables of specs and of jobs.
+//! The tables of supervisors, jobs and templates.
 
 use std::sync::Arc;
 
-use dolmen_druid::{Listing, Result};
-use dolmen_store::{Column, Query, Reader, Row, Table, TableSpec, Transaction, Type};
+use bytes::Bytes;
+use dolmen_druid::{Error, Listing, Result};
+use dolmen_raft::Leadership;
+use dolmen_store::{
+    Actor, Column, Isolation, Query, Reader, Request, Row, Store, Table, TableSpec, Transaction, Type, Value,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 const SCHEMA: &str = "dolmen";
-pub(crate) const SPECS: &str = "compaction_supervisors";
+pub(crate) const SUPERVISORS: &str = "compaction_supervisors";
 pub(crate) const JOBS: &str = "compaction_jobs";
+pub(crate) const TEMPLATES: &str = "index_templates";
 
-/// Returns the table of specs and the table of jobs, which are created if need be.
-pub(crate) async fn open(transaction: &mut Transaction) -> Result<(Arc<Table>, Arc<Table>)> {
+pub(crate) struct Tables {
+    pub supervisors: Arc<Table>,
+    pub jobs: Arc<Table>,
+    pub templates: Arc<Table>,
+}
+
+/// Waits for other writers of these tables, and returns them. They are created if need be.
+pub(crate) async fn lock(transaction: &mut Transaction) -> Result<Tables> {
     let text = |name| Column::new(name, Type::Text);
     let number = |name| Column::new(name, Type::BigInt);
     let json = |name| Column::new(name, Type::Bytes);
-    let specs = vec![
-        text("datasource"),
-        text("id"),
-        text("submitted"),
-        text("state"),
-        json("problems"),
-        json("spec"),
-    ];
+    let supervisors = vec![text("datasource"), json("status"), json("spec")];
+    let supervisors = TableSpec::new(SCHEMA, SUPERVISORS, supervisors, &["datasource"]);
     let jobs = vec![
         text("datasource"),
         number("start_ms"),
         number("end_ms"),
-        number("number").serial(),
         text("state"),
-        text("created"),
-        text("reason"),
-        number("bytes"),
-        json("segments"),
-        json("task"),
+        number("urgency"),
+        number("not_before_ms"),
+        json("job"),
     ];
-    Ok((
-        transaction.table_or_create(TableSpec::new(SCHEMA, SPECS, specs, &["datasource"])).await?,
-        transaction
-            .table_or_create(TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"]))
-            .await?,
-    ))
-}
+    let jobs = TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"])
+        .index("compaction_jobs_state", &["state"])
+        .index("compaction_jobs_queue", &["datasource", "urgency", "start_ms", "end_ms"]);
+    let templates = TableSpec::new(SCHEMA, TEMPLATES, vec![text("id"), text("type"), json("payload")], &["id"]);
 
-pub(crate) fn find(reader: &Reader, name: &str) -> Option<Arc<Table>> {
-    reader.table(SCHEMA, name)
+    transaction.lock_name("compaction").await?;
+    Ok(Tables {
+        supervisors: transaction.table_or_create(supervisors).await?,
+        jobs: transaction.table_or_create(jobs).await?,
+        templates: transaction.table_or_create(templates).await?,
+    })
 }
 
 /// Lists the rows of one of these tables that a query picks.
 pub(crate) fn rows(reader: &Reader, name: &str, narrow: impl FnOnce(Query) -> Query) -> Result<Listing<Row>> {
-    let cursor = find(reader, name).map(|table| reader.scan(&narrow(Query::new(&table)))).transpose()?;
+    let cursor = reader.table(SCHEMA, name).map(|table| reader.scan(&narrow(Query::new(&table)))).transpose()?;
     Ok(Box::new(cursor.into_iter().flatten().map(|row| Ok(row?))))
 }
 
-/// Returns a column that holds a JSON array of strings.
-pub(crate) fn strings(row: &Row, column: &str) -> Result<Vec<String>> {
-    serde_json::from_slice(&row.bytes(column)?).map_err(|cause| dolmen_druid::Error::stored(column, cause))
+pub(crate) fn is_jobs(table: &Table) -> bool {
+    table.schema == SCHEMA && table.name == JOBS
 }
 
-pub(crate) fn strings_value(strings: &[String]) -> dolmen_store::Value {
-    serde_json::json!(strings).to_string().into_bytes().into()
+pub(crate) fn from_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
+    serde_json::from_slice(&row.bytes(column)?).map_err(|cause| Error::stored(&row.table().name, cause))
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Value {
+    serde_json::to_vec(value).expect("every key is text").into()
+}
+
+/// One node's time as the leader.
+pub(crate) struct Term {
+    pub store: Store,
+    pub leadership: Leadership,
+}
+
+impl Term {
+    pub async fn begin(&self) -> Result<(Transaction, Tables)> {
+        let mut transaction = self.store.begin(Actor::internal("compaction"), Isolation::ReadCommitted).await?;
+        let tables = lock(&mut transaction).await?;
+        Ok((transaction, tables))
+    }
+
+    /// Commits, unless another node has led since the term began.
+    pub async fn commit(&self, transaction: Transaction) -> Result<()> {
+        if self.store.replica().leadership() != Some(self.leadership) {
+            return Err(Error::Refused("this node no longer leads".into()));
+        }
+        transaction.commit(&Request::default(), Bytes::new()).await?;
+        Ok(())
+    }
 }

@@ -47,7 +47,8 @@ pub(crate) fn check_count(what: &str, count: usize, most: usize) -> Result<()> {
     Err(Error::Invalid(format!("a request takes from 1 to {most} {what}, and this one has {count}")))
 }
 
-pub(crate) fn json_object(what: &str, payload: &[u8]) -> Result<Map<String, Value>> {
+/// Reads a field that must be a JSON object.
+pub fn json_object(what: &str, payload: &[u8]) -> Result<Map<String, Value>> {
     serde_json::from_slice(payload)
         .map_err(|error| Error::Invalid(format!("{what} is not a JSON object: {error}")))
 }

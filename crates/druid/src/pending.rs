@@ -49,7 +49,8 @@ async fn of_datasource(transaction: &mut Transaction, datasource: &str) -> Resul
     Ok(Query::new(&tables::open(transaction, &PENDING_SEGMENTS).await?).equals("datasource", datasource))
 }
 
-pub(crate) async fn overlapping(
+/// Returns the pending segments that overlap an interval, and makes the commit depend on them.
+pub async fn overlapping(
     transaction: &mut Transaction,
     datasource: &str,
     interval: Interval,

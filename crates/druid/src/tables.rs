@@ -121,7 +121,7 @@ pub fn find(reader: &Reader, layout: &TableLayout) -> Result<Option<Arc<Table>>>
 }
 
 /// Returns one of Druid's tables for writing. If it is missing, all the usual tables are created.
-pub(crate) async fn open(transaction: &mut Transaction, layout: &TableLayout) -> Result<Arc<Table>> {
+pub async fn open(transaction: &mut Transaction, layout: &TableLayout) -> Result<Arc<Table>> {
     check_open(transaction.setting(AWAITS_IMPORT))?;
     let name = name(transaction, layout);
     if transaction.table(SCHEMA, &name).is_none() {

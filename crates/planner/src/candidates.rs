@@ -19,6 +19,8 @@ use crate::{SkipReason, Tier};
 /// Segments that one task would compact.
 pub(crate) struct Candidate<'a> {
     pub segments: Vec<&'a Segment>,
+    /// The time in which exactly these are visible.
+    pub span: Interval,
     /// The span of the segments.
     pub umbrella: Interval,
     /// The interval that the task would get.
@@ -58,6 +60,7 @@ impl<'t, 'a> Finder<'t, 'a> {
                 if segments.iter().any(|segment| segment.size() > 0) {
                     visit(Candidate {
                         segments,
+                        span: slice.interval,
                         umbrella: slice.chunk_interval,
                         interval: slice.chunk_interval,
                     });
@@ -65,11 +68,11 @@ impl<'t, 'a> Finder<'t, 'a> {
             }
             return Ok(());
         };
-        for span in self.spans(granularity, tier.range).map_err(SkipReason::Unbucketable)?.into_iter().rev() {
+        for span in self.spans(granularity, tier.range)?.into_iter().rev() {
             let segments = segments(&self.timeline.visible_in(span));
             let umbrella = segments.iter().map(|segment| segment.interval()).fold(span, Interval::span);
-            let interval = granularity.widen(umbrella).map_err(SkipReason::Unbucketable)?;
-            visit(Candidate { segments, umbrella, interval });
+            let interval = granularity.widen(umbrella)?;
+            visit(Candidate { segments, span, umbrella, interval });
         }
         Ok(())
     }

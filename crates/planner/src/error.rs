@@ -15,13 +15,26 @@ pub enum SpecError {
         cause: String,
     },
     /// The spec or a template is of a type that the planner does not have.
-    #[error("type {name:?} at {path} is not supported; the supported type is {supported:?}")]
+    #[error("type {name:?} at {path} is not supported; expected {supported}")]
     Unsupported {
         /// Where the type is named.
         path: String,
         /// The type that was given.
         name: String,
-        /// The type that can stand there.
+        /// The types that can stand there.
         supported: &'static str,
     },
+}
+
+impl SpecError {
+    /// Puts another path, if `place` finds one for this one, in its stead.
+    pub(crate) fn moved(self, place: impl FnOnce(&str) -> Option<String>) -> SpecError {
+        match self {
+            SpecError::Invalid { path, cause } => {
+                let cause = format!("{}: {cause}", path.rsplit('.').next().unwrap_or_default());
+                SpecError::Invalid { path: place(&path).unwrap_or(path), cause }
+            }
+            other => other,
+        }
+    }
 }

@@ -1,92 +1,88 @@
-//! Holds the candidate search, the state checks and the task to the plans of Druid 37.0.0's own classes.
+//! Holds the planner to the answers of Druid 37.0.0's own classes.
 //!
-//! Each line of `tests/data/druid-37.jsonl.gz` has a plain compaction config, segments, and Druid's `answer`.
-//! Where that answer is a bug, `differs` has the reason and the right answer. A plain config is one tier for
-//! all of time, with the intervals that it skips held back.
+//! Each line of `tests/data/druid-37.jsonl.gz` has a case and Druid's `answer`. Where that answer is a bug,
+//! `differs` has the reason and, if a list of jobs can say it, the right answer.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
-use std::sync::Arc;
 
-use dolmen_model::{Granularity, Interval, Period, Segment, Timeline};
+use dolmen_model::{Granularity, Interval, Segment};
 use flate2::read::GzDecoder;
 use serde_json::{Value, from_value, json};
 
 use crate::node::Node;
-use crate::plan::plan_tiers;
-use crate::spec::target_state;
-use crate::state::State;
-use crate::target::Target;
-use crate::{Input, Job, Reason, SpecError, Tier};
+use crate::state::{State, fingerprint};
+use crate::{Context, Input, Job, Plan, SkipReason, Spec, deletions, plan};
+
+/// Checks every case of a kind, and names all that fail.
+fn check_all(kind: &str, count: usize, check: fn(&Value)) {
+    let lines = BufReader::new(GzDecoder::new(&include_bytes!("../tests/data/druid-37.jsonl.gz")[..])).lines();
+    let cases = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let cases: Vec<Value> = cases.filter(|case| case["kind"] == kind).collect();
+    assert_eq!(cases.len(), count);
+    let failed = cases.iter().filter(|case| std::panic::catch_unwind(|| check(case)).is_err());
+    assert_eq!(failed.map(|case| case["name"].to_string()).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn fingerprints_match_druids() {
+    check_all("fingerprint", 13, |case| {
+        let (name, answer) = (case["dataSource"].as_str().unwrap(), &case["answer"]);
+        let json = match case.get("state") {
+            Some(state) => fingerprint::hashed(state, &State::read(&Node::root(state)).unwrap()).to_string(),
+            None => crate::spec::plain::target(&Node::root(&case["config"]), Default::default()).unwrap().requested,
+        };
+        assert_eq!(json, answer["json"].as_str().unwrap());
+        assert_eq!(fingerprint::of(name, &json), answer["fingerprint"]);
+    });
+}
 
 #[test]
 fn plans_match_druids() {
-    let lines =
-        BufReader::new(GzDecoder::new(&include_bytes!("../tests/data/druid-37.jsonl.gz")[..])).lines();
-    let cases: Vec<Value> = lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
-    assert_eq!(cases.len(), 53);
-    cases.iter().for_each(check_case);
+    check_all("plan", 127, check_plan);
 }
 
-fn check_case(case: &Value) {
-    let (name, config) = (&case["name"], &case["spec"]["spec"]);
+fn check_plan(case: &Value) {
     let answer = case["differs"].get("answer").unwrap_or(&case["answer"]);
-    let target = lower(config);
-    assert_eq!(target.is_err(), answer.get("error").is_some(), "{name}: {target:?}");
-    let Ok(target) = target else { return };
-
-    let payloads = case["segments"].as_array().unwrap();
-    let segments: Vec<Segment> =
-        payloads.iter().map(|json| Segment::parse(json.to_string().as_bytes()).unwrap()).collect();
+    let is_refused = answer.get("error").is_some() || case["name"] == "a rule unfit for MSQ is accepted";
+    let policy = from_value::<Option<_>>(case["cluster"]["compactionPolicy"].clone()).unwrap();
+    let context = Context { policy: policy.unwrap_or_default(), ..Context::default() };
+    let spec = match Spec::parse(case["spec"].to_string().as_bytes(), &context) {
+        Ok(spec) => spec,
+        Err(error) => return assert!(is_refused, "{error}"),
+    };
+    let payloads = case["segments"].as_array().unwrap().iter();
+    let segments: Vec<Segment> = payloads.map(|json| Segment::parse(json.to_string().as_bytes()).unwrap()).collect();
     let states = case["indexingStates"].as_object().into_iter().flatten();
-    let indexing_states: BTreeMap<_, _> =
-        states.map(|(key, state)| (key.clone(), state.to_string().into_bytes())).collect();
-    let mut held_back: Vec<Interval> =
-        from_value::<Option<_>>(config["skipIntervals"].clone()).unwrap().unwrap_or_default();
-    held_back.push(skipped_tail(config, &segments, target.granularity()));
+    let states: BTreeMap<_, _> = states.map(|(key, state)| (key.clone(), state.to_string().into_bytes())).collect();
+    let input = Input { segments: &segments, indexing_states: &states, ..Input::default() };
+    let plan = plan(&spec, input, case["now"].as_str().unwrap().parse().unwrap());
+    assert_eq!(plan.skipped.iter().any(|it| matches!(it.reason, SkipReason::Invalid(_))), is_refused);
 
-    let tiers = vec![Tier { range: Interval::ETERNITY, target: Arc::new(target) }];
-    let input = Input { segments: &segments, indexing_states: &indexing_states, held_back: &held_back };
-    let plan = plan_tiers(config["dataSource"].as_str().unwrap(), tiers, input);
-
-    let expected = answer["jobs"].as_array().unwrap();
-    let outline = |job: &Job| json!([job.interval, job.segment_ids()]);
+    let expected = answer["jobs"].as_array().cloned().unwrap_or_default();
     assert_eq!(
-        plan.jobs.iter().map(outline).collect::<Vec<_>>(),
+        plan.jobs.iter().map(|job| json!([job.interval, job.segment_ids()])).collect::<Vec<_>>(),
         expected.iter().map(|job| json!([job["interval"], job["segments"]])).collect::<Vec<_>>(),
-        "{name}"
     );
-    for (job, expected) in plan.jobs.iter().zip(expected) {
-        check_task(case, job, &expected["task"]);
+    if case["spec"]["spec"]["type"] == "reindexCascade" {
+        check_ranges(&plan, answer);
+    }
+    for (job, expected) in plan.jobs.iter().zip(&expected).filter(|(_, it)| it.get("task").is_some()) {
+        check_task(case, job, expected);
     }
 }
 
-fn lower(config: &Value) -> Result<Target, SpecError> {
-    let mut state = json!({
-        "partitionsSpec": config["tuningConfig"]["partitionsSpec"],
-        "indexSpec": config["tuningConfig"]["indexSpec"],
-    });
-    for name in ["granularitySpec", "dimensionsSpec", "metricsSpec", "transformSpec", "projections"] {
-        state[name] = config[name].clone();
+/// Druid lists ranges before it applies the skip offset, and marks those that it then searches.
+fn check_ranges(plan: &Plan, answer: &Value) {
+    for range in answer["ranges"].as_array().into_iter().flatten().filter(|range| range["searched"] == true) {
+        let interval: Interval = from_value(range["interval"].clone()).unwrap();
+        let tier = plan.tiers.iter().find(|tier| tier.range == interval).expect("a tier has the range");
+        assert_eq!(tier.fingerprint(), range["fingerprint"], "{} {}", tier.state(), range["config"]);
     }
-    if let Some(rows) = config.get("maxRowsPerSegment") {
-        state["partitionsSpec"] = json!({"type": "dynamic", "maxRowsPerSegment": rows});
-    }
-    let target = target_state::parse(&Node::root(&state))?;
-    let input_bytes_max = config["inputSegmentSizeBytes"].as_u64().unwrap_or(target.input_bytes_max);
-    Ok(Target { input_bytes_max, ..target })
 }
 
-/// Returns the newest data, which `skipOffsetFromLatest` leaves alone.
-fn skipped_tail(config: &Value, segments: &[Segment], granularity: Option<&Granularity>) -> Interval {
-    let granularity = granularity.unwrap_or(&Granularity::NONE);
-    let offset: Period = config["skipOffsetFromLatest"].as_str().unwrap_or("P1D").parse().unwrap();
-    let end = granularity.ceil(Timeline::new(segments).slices().last().unwrap().chunk_interval.end).unwrap();
-    Interval { start: granularity.floor(end.minus(offset)).unwrap(), end }
-}
-
-fn check_task(case: &Value, job: &Job, druids: &Value) {
-    let (name, ours) = (&case["name"], &job.task);
+fn check_task(case: &Value, job: &Job, expected: &Value) {
+    let (ours, druids) = (&job.task, &expected["task"]);
     let mut pointers = vec![
         "/type",
         "/dataSource",
@@ -98,37 +94,51 @@ fn check_task(case: &Value, job: &Job, druids: &Value) {
         "/context/priority",
         "/context/storeCompactionState",
         "/context/compactionMode",
+        "/context/indexingStateFingerprint",
     ];
-    if druids["compactionRunner"]["type"] == "native" {
+    if case["name"] == "engine native is ignored" {
+        assert_eq!(ours["compactionRunner"]["type"], "native");
+    } else {
         pointers.extend(["/compactionRunner", "/ioConfig/dropExisting"]);
+        assert_eq!(job.slots, expected["slots"]);
     }
     for pointer in pointers {
-        assert_eq!(ours.pointer(pointer), druids.pointer(pointer), "{name}: {pointer}");
+        assert_eq!(ours.pointer(pointer), druids.pointer(pointer), "{pointer}");
     }
-    let interval_of =
-        |task: &Value| from_value::<Interval>(task["ioConfig"]["inputSpec"]["interval"].clone());
-    assert_eq!(interval_of(ours).unwrap(), interval_of(druids).unwrap(), "{name}");
-    let field_of = |task: &Value| {
-        task["context"]["compactionReason"].as_str().unwrap().split('\'').nth(1).map(str::to_owned)
+    let input = |task: &Value| {
+        let input = &task["ioConfig"]["inputSpec"];
+        (from_value::<Interval>(input["interval"].clone()).unwrap(), input["segments"].as_array().map(Vec::len))
     };
-    // Druid also knows the state behind its target's own fingerprint, which is not part of a case.
-    if let Some(field) = field_of(druids).filter(|_| job.reason != Reason::UnknownState) {
-        assert_eq!(field_of(ours), Some(field), "{name}");
+    assert_eq!(input(ours), input(druids));
+    let field_of = |task: &Value| task["context"]["compactionReason"].as_str().unwrap().split('\'').nth(1).map(str::to_owned);
+    if let Some(field) = field_of(druids) {
+        assert_eq!(field_of(ours), Some(field));
     }
 
-    // Druid spells out defaults, so the settings are compared in normal form.
-    let [mut ours, druids] = [ours, druids].map(|task| {
-        let mut settings = task.clone();
-        settings["partitionsSpec"] = task["tuningConfig"]["partitionsSpec"].clone();
-        settings["indexSpec"] = task["tuningConfig"]["indexSpec"].clone();
-        State::read(&Node::root(&settings)).unwrap()
-    });
+    let deletes = case["spec"]["spec"]["type"] == "reindexCascade";
+    if deletes && !ours["transformSpec"]["filter"].is_null() {
+        assert_eq!(ours["transformSpec"]["filter"]["field"]["type"], "istrue");
+    }
+    let [mut ours, druids] = [ours, druids].map(|task| settings_of(task, deletes));
     let granularity = ours.segment_granularity.as_ref().unwrap();
-    assert_eq!(granularity.widen(job.interval).unwrap(), job.interval, "{name}");
+    assert_eq!(granularity.widen(job.interval).unwrap(), job.interval);
     // For an interval that is not one named bucket, Druid guesses a granularity from its length.
-    let is_inferred = case["spec"]["spec"]["granularitySpec"]["segmentGranularity"].is_null();
+    let is_inferred = !deletes && case["spec"]["spec"]["granularitySpec"]["segmentGranularity"].is_null();
     if is_inferred && Granularity::of_bucket(job.interval).is_none() {
         ours.segment_granularity = druids.segment_granularity.clone();
     }
-    assert_eq!(ours, druids, "{name}");
+    assert_eq!(ours, druids);
+}
+
+/// Druid spells out defaults, and gives deletion clauses in any order, so settings are compared in normal form.
+fn settings_of(task: &Value, deletes: bool) -> State {
+    let mut settings = task.clone();
+    settings["partitionsSpec"] = task["tuningConfig"]["partitionsSpec"].clone();
+    settings["indexSpec"] = task["tuningConfig"]["indexSpec"].clone();
+    if deletes {
+        let mut clauses: Vec<Value> = deletions::clauses(&task["transformSpec"]["filter"]).into_iter().cloned().collect();
+        clauses.sort_by_key(|clause| clause["type"].to_string());
+        settings["transformSpec"]["filter"] = deletions::keeping_all_but(clauses);
+    }
+    State::read(&Node::root(&settings)).unwrap()
 }

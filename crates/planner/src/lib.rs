@@ -3,8 +3,7 @@
 //!
 //! Planning has four steps, each with its own module:
 //!
-//! 1. `cascade` cuts time into [`Tier`]s, each a range with a target state. No later step knows what kind of
-//!    spec a tier came from.
+//! 1. `tiers` cuts time into [`Tier`]s, each a range with a target state that `spec` has read.
 //! 2. `candidates` groups the visible segments of a tier by the buckets that a task would write.
 //! 3. `state` decides whether a group is in the target state already.
 //! 4. `plan` turns each other group into a [`Job`], whose request `task` writes, or says why it must wait.
@@ -14,11 +13,11 @@
 //!
 //! ```
 //! use dolmen_model::Segment;
-//! use dolmen_planner::{Input, Spec, plan};
+//! use dolmen_planner::{Context, Input, Spec, plan};
 //!
 //! let spec = Spec::parse(br#"{"type": "compactCascade", "dataSource": "orders", "rules": [
 //!     {"period": "PT0S", "template": {"type": "compactInline",
-//!         "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}}]}"#)?;
+//!         "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}}]}"#, &Context::default())?;
 //! let segments = [Segment::parse(
 //!     br#"{"dataSource": "orders", "interval": "2027-05-03T10/PT1H", "version": "1", "size": 100}"#,
 //! )?];
@@ -28,21 +27,26 @@
 //! ```
 
 mod candidates;
-mod cascade;
+mod deletions;
 mod error;
 #[cfg(test)]
 mod golden;
 mod node;
 mod outcome;
 mod plan;
+mod policy;
 mod spec;
+mod sql;
 mod state;
 mod target;
 mod task;
+mod tiers;
 
 pub use error::SpecError;
 pub use outcome::{Job, Plan, Reason, SkipReason, Skipped};
-pub use plan::{Input, plan};
-pub use spec::Spec;
-pub use target::Tier;
-pub use task::task_with_id;
+pub use plan::{Input, end_of_data, plan, plan_tiers, timeline_of, whole_buckets};
+pub use policy::{Fragmentation, Policy};
+pub use spec::{Context, Spec, check_template};
+pub use target::Engine;
+pub use task::{is_query, name_task, slots_of};
+pub use tiers::{Tier, moved_between};

@@ -7,7 +7,19 @@ use serde_json::Value;
 
 use crate::SpecError;
 
-pub(crate) type Result<T> = std::result::Result<T, SpecError>;
+pub(crate) type Result<T, E = SpecError> = std::result::Result<T, E>;
+
+pub(crate) fn parse(json: &[u8]) -> Result<Value> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    serde_json::from_slice(json).map_err(|cause| SpecError::Syntax(cause.to_string()))
+}
+
+/// Returns an object without its null fields, and any other value as it is.
+pub(crate) fn without_nulls(json: &Value) -> Value {
+    let mut json = json.clone();
+    json.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    json
+}
 
 /// A value and its path. As in Druid, an absent field and a null one are the same.
 pub(crate) struct Node<'a> {
@@ -22,6 +34,15 @@ impl<'a> Node<'a> {
 
     pub fn field(&self, name: &str) -> Node<'a> {
         Node { json: &self.json[name], path: format!("{}.{name}", self.path) }
+    }
+
+    /// Returns a value that stands in for this one, with the same path.
+    pub fn with<'b>(&self, json: &'b Value) -> Node<'b> {
+        Node { json, path: self.path.clone() }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     pub fn is_absent(&self) -> bool {
@@ -42,7 +63,7 @@ impl<'a> Node<'a> {
     }
 
     /// Requires an array, and reads each item.
-    pub fn items<T>(&self, read: impl Fn(&Node<'a>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn items<T>(&self, mut read: impl FnMut(&Node<'a>) -> Result<T>) -> Result<Vec<T>> {
         let items = self.json.as_array().ok_or_else(|| self.expected("an array"))?;
         let node = |(index, json)| Node { json, path: format!("{}[{index}]", self.path) };
         items.iter().enumerate().map(|item| read(&node(item))).collect()

@@ -9,6 +9,7 @@ use dolmen_proto::*;
 use super::offsets::Swap;
 use super::{Datasource, Limit};
 use crate::output::{Format, count};
+use crate::segment_file::{self, Entry};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
@@ -120,13 +121,18 @@ pub struct Segments {
 impl Segments {
     fn read(self) -> anyhow::Result<Vec<NewSegment>> {
         let schema = files::optional_json(self.schema)?;
-        let (segments, unused) = files::segments(&self.file)?;
+        let mut segments = Vec::new();
+        let unused = segment_file::for_each(&self.file, |Entry { id, num_rows, payload, .. }| {
+            let payload = payload.get().to_owned().into();
+            segments.push(NewSegment { id, num_rows, payload, schema: schema.clone() });
+            Ok(())
+        })?;
         anyhow::ensure!(
             unused == 0,
             "the file lists {}, which publishing would make used",
             count(unused, "unused segment")
         );
-        Ok(segments.into_iter().map(|segment| NewSegment { schema: schema.clone(), ..segment }).collect())
+        Ok(segments)
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod list;
 mod mark;
-pub(crate) mod overlap;
+pub mod overlap;
 mod publish;
 mod states;
 
@@ -21,7 +21,7 @@ use crate::{Error, Result};
 
 /// Waits for other operations that decide from a datasource's segments. They would otherwise keep
 /// failing each other's guards.
-pub(crate) async fn lock_datasource(transaction: &mut Transaction, datasource: &str) -> Result<()> {
+pub async fn lock_datasource(transaction: &mut Transaction, datasource: &str) -> Result<()> {
     Ok(transaction.lock_name(&["druid.segments.", datasource].concat()).await?)
 }
 
@@ -31,7 +31,7 @@ pub fn of_datasource(table: &Arc<Table>, datasource: &str, used: bool) -> Query 
 }
 
 /// Reads the payloads of segment rows.
-pub(crate) fn parse_all(rows: &[Row]) -> Result<Vec<Segment>> {
+pub fn parse_all(rows: &[Row]) -> Result<Vec<Segment>> {
     let mut parser = SegmentParser::default();
     let parse = |row: &Row| {
         let (id, payload) = (row.text("id")?, row.bytes("payload")?);

@@ -59,7 +59,7 @@ fn keep_overlapping(
 }
 
 /// Lists the rows of a query that overlap an interval.
-pub(crate) fn list(reader: &Reader, base: Query, interval: Interval) -> Result<Listing<Row>> {
+pub fn list(reader: &Reader, base: Query, interval: Interval) -> Result<Listing<Row>> {
     let cursors = candidates(reader, base, interval)?
         .iter()
         .map(|query| reader.scan(query))
@@ -68,7 +68,7 @@ pub(crate) fn list(reader: &Reader, base: Query, interval: Interval) -> Result<L
 }
 
 /// Returns the rows of a query that overlap an interval, and makes the commit depend on them.
-pub(crate) async fn guarded(
+pub async fn guarded(
     transaction: &mut Transaction,
     base: Query,
     interval: Interval,

@@ -94,6 +94,11 @@ impl Segment {
         self.indexing_state_fingerprint.as_ref().map(Borrow::borrow)
     }
 
+    /// Returns whether a compaction task wrote the segment.
+    pub fn was_compacted(&self) -> bool {
+        self.last_compaction_state.is_some() || self.indexing_state_fingerprint.is_some()
+    }
+
     fn parse_with(payload: &[u8], mut text: impl FnMut(&str) -> Text) -> Result<Segment> {
         let fields: Fields = serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))?;
         let size = fields.size.unwrap_or(0);

@@ -64,6 +64,13 @@ impl SegmentPayload {
         SegmentPayload::stored(object.into_bytes())
     }
 
+    /// Returns the same payload, marked as compacted to the state with this fingerprint.
+    pub fn with_fingerprint(&self, fingerprint: &str) -> Result<SegmentPayload> {
+        let mut object = parse_object(&self.bytes)?;
+        object.set("indexingStateFingerprint", &json!(fingerprint));
+        SegmentPayload::stored(object.into_bytes())
+    }
+
     /// Returns the whole shard spec, with the fields that [`ShardSpec`] leaves out.
     pub fn shard_spec_json(&self) -> Result<Value> {
         Ok(match field(&parse_object(&self.bytes)?, "shardSpec")? {

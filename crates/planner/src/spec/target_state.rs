@@ -3,30 +3,41 @@
 //! Aggregators and filters come from Druid's extensions too, so only their outline is checked.
 
 use dolmen_model::Granularity;
-use serde_json::Value;
 
+use super::filter;
 use crate::node::{Node, Result};
 use crate::state::{Partitions, State};
-use crate::target::Target;
+use crate::target::{Engine, Target};
 
 const COMPRESSIONS: &[&str] = &["lz4", "lzf", "zstd", "uncompressed", "none"];
 
-pub(crate) fn parse(state: &Node) -> Result<Target> {
-    type Check = fn(&Node) -> Result<()>;
-    let checks: [(&str, Check); 7] = [
-        ("granularitySpec", check_granularities),
-        ("partitionsSpec", check_partitions),
-        ("indexSpec", check_index_spec),
-        ("dimensionsSpec", check_dimensions),
-        ("metricsSpec", |metrics| check_each(metrics, check_aggregator)),
-        ("transformSpec", check_transform),
-        ("projections", |projections| check_each(projections, check_projection)),
-    ];
-    state.allow_only(&checks.map(|(name, _)| name))?;
-    for (name, check) in checks {
-        state.field(name).if_present(check)?;
-    }
-    Ok(Target::new(state.json.clone(), State::read(state)?))
+type Check = fn(&Node) -> Result<()>;
+
+const CHECKS: [(&str, Check); 7] = [
+    ("granularitySpec", check_granularities),
+    ("partitionsSpec", check_partitions),
+    ("indexSpec", check_index_spec),
+    ("dimensionsSpec", check_dimensions),
+    ("metricsSpec", |metrics| check_each(metrics, check_aggregator)),
+    ("transformSpec", check_transform),
+    ("projections", |projections| check_each(projections, check_projection)),
+];
+
+pub(crate) fn parse(data_source: &str, state: &Node, engine: Engine) -> Result<Target> {
+    let names = CHECKS.map(|(name, _)| name);
+    state.allow_only(&names)?;
+    check_fields(state, &names)?;
+    Ok(Target::new(data_source, state.json.clone(), State::read(state)?, engine))
+}
+
+/// Checks a value as the part of a state that has this name.
+pub(super) fn check(name: &str, value: &Node) -> Result<()> {
+    CHECKS.iter().filter(|(known, _)| *known == name).try_for_each(|(_, check)| check(value))
+}
+
+/// Checks those of an object's fields that are present.
+pub(super) fn check_fields(object: &Node, names: &[&str]) -> Result<()> {
+    names.iter().try_for_each(|name| object.field(name).if_present(|value| check(name, value)).map(drop))
 }
 
 fn check_each(list: &Node, check: fn(&Node) -> Result<()>) -> Result<()> {
@@ -44,6 +55,8 @@ fn check_choice(node: &Node, choices: &[&str]) -> Result<()> {
 
 fn check_granularities(spec: &Node) -> Result<()> {
     spec.allow_only(&["segmentGranularity", "queryGranularity", "rollup"])?;
+    spec.field("queryGranularity").optional::<Granularity>()?;
+    spec.field("rollup").optional::<bool>()?;
     let node = spec.field("segmentGranularity");
     match node.optional::<Granularity>()? {
         Some(all) if all == Granularity::ALL => {
@@ -57,7 +70,8 @@ fn check_granularities(spec: &Node) -> Result<()> {
 }
 
 fn check_partitions(spec: &Node) -> Result<()> {
-    spec.allow_only(Partitions::fields_of(spec)?)
+    spec.allow_only(Partitions::fields_of(spec)?)?;
+    Partitions::read(spec).map(drop)
 }
 
 fn check_index_spec(spec: &Node) -> Result<()> {
@@ -118,14 +132,8 @@ fn check_aggregator(aggregator: &Node) -> Result<()> {
 
 fn check_transform(spec: &Node) -> Result<()> {
     spec.allow_only(&["filter", "virtualColumns"])?;
-    spec.field("filter").if_present(Node::kind)?;
-    let virtual_columns = spec.field("virtualColumns");
-    match virtual_columns.optional::<Vec<Value>>()? {
-        Some(columns) if !columns.is_empty() => {
-            Err(virtual_columns.invalid("Druid's native compaction engine cannot filter on virtual columns"))
-        }
-        _ => Ok(()),
-    }
+    spec.field("filter").if_present(filter::check)?;
+    check_each(&spec.field("virtualColumns"), |column| column.kind().map(drop))
 }
 
 fn check_projection(projection: &Node) -> Result<()> {

@@ -6,19 +6,22 @@
 //!
 //! Druid records settings with its defaults filled in, so both sides are first reduced to a [`State`].
 
+pub(crate) mod fingerprint;
+mod judge;
 mod normal;
 mod partitions;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use dolmen_model::{Granularity, Segment};
+use dolmen_model::Granularity;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use judge::Judge;
 pub(crate) use partitions::Partitions;
 
-use crate::Reason;
 use crate::node::{Node, Result};
+use crate::{Reason, deletions};
 
 /// Compaction settings, wanted or recorded, in a form that can be compared.
 #[derive(Debug, PartialEq)]
@@ -38,6 +41,7 @@ pub(crate) struct State {
 /// The comparisons, in the order in which they give the reason for a job.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Check {
+    Ever,
     Known,
     Partitions,
     IndexSpec,
@@ -80,9 +84,20 @@ impl State {
         })
     }
 
+    fn deletion_clauses(&self) -> Vec<Value> {
+        self.transform.iter().flat_map(|parts| deletions::clauses(&parts[0])).cloned().collect()
+    }
+
+    /// Returns whether a recorded state has the same virtual columns, and a filter that deletes the same.
+    fn deletes_as(&self, recorded: &State) -> bool {
+        let columns = |state: &State| state.transform.as_ref().map_or(Value::Null, |parts| parts[1].clone());
+        normal::all_agree(&self.deletion_clauses(), &recorded.deletion_clauses())
+            && normal::agree(&columns(self), &columns(recorded))
+    }
+
     /// Returns the first comparison that a `recorded` state fails. What this target leaves unset passes,
     /// except for the index spec, where that means Druid's defaults.
-    fn first_failure(&self, recorded: &State) -> Option<Failure> {
+    fn first_failure(&self, recorded: &State, deletes: bool) -> Option<Failure> {
         let lists = |check, field, wanted: &Option<Vec<Value>>, found: &Option<Vec<Value>>| {
             let agree = normal::all_agree(wanted.as_ref()?, found.as_deref().unwrap_or_default());
             (!agree).then(|| mismatch(check, field, wanted, found))
@@ -112,7 +127,10 @@ impl State {
             .or_else(|| compare(Check::Rollup, "rollup", &self.rollup, &recorded.rollup))
             .or_else(|| lists(Check::Dimensions, "dimensionsSpec", &self.dimensions, &recorded.dimensions))
             .or_else(|| lists(Check::Metrics, "metricsSpec", &self.metrics, &recorded.metrics))
-            .or_else(|| lists(Check::Transform, "transformSpec", &self.transform, &recorded.transform))
+            .or_else(|| {
+                let failure = lists(Check::Transform, "transformSpec", &self.transform, &recorded.transform);
+                failure.filter(|_| !(deletes && self.deletes_as(recorded)))
+            })
             .or_else(|| lists(Check::Projections, "projections", &self.projections, &recorded.projections))
     }
 }
@@ -131,83 +149,3 @@ fn mismatch(check: Check, field: &'static str, wanted: &impl Serialize, found: &
     (check, Reason::Mismatch { field, required: text(json!(wanted)), current: text(json!(found)) })
 }
 
-/// Where a segment's state is recorded.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Record<'a> {
-    Fingerprint(&'a str),
-    Inline(&'a str),
-}
-
-/// How one recorded state compares with the target.
-struct Verdict {
-    failure: Option<Failure>,
-    /// The record does not prove the segment granularity: it has none, or it comes from a fingerprint, where
-    /// Druid writes `DAY` if none was asked for.
-    must_be_one_bucket: bool,
-}
-
-/// Compares segments with one target, reading each distinct recorded state once.
-pub(crate) struct Judge<'t, 'a> {
-    target: &'t State,
-    indexing_states: &'a BTreeMap<String, Vec<u8>>,
-    verdicts: HashMap<Record<'a>, Verdict>,
-}
-
-impl<'t, 'a> Judge<'t, 'a> {
-    pub fn new(target: &'t State, indexing_states: &'a BTreeMap<String, Vec<u8>>) -> Judge<'t, 'a> {
-        Judge { target, indexing_states, verdicts: HashMap::new() }
-    }
-
-    /// Returns why the segments need compaction, or nothing if every one is in the target state.
-    pub fn reason_to_compact(&mut self, segments: &[&'a Segment]) -> Option<Reason> {
-        let mut records = Vec::new();
-        for segment in segments {
-            let record = match (segment.indexing_state_fingerprint(), segment.last_compaction_state()) {
-                (Some(fingerprint), _) => Record::Fingerprint(fingerprint),
-                (None, Some(state)) => Record::Inline(state),
-                (None, None) => return Some(Reason::NeverCompacted),
-            };
-            // The partitions of a chunk nearly always share their record.
-            if records.last() != Some(&(record, segment.interval())) {
-                records.push((record, segment.interval()));
-            }
-        }
-
-        let mut failures = Vec::new();
-        for (record, interval) in records {
-            let verdict = self
-                .verdicts
-                .entry(record)
-                .or_insert_with(|| judge(self.target, record, self.indexing_states));
-            failures.extend(verdict.failure.clone());
-            if let Some(granularity) = &self.target.segment_granularity
-                && verdict.must_be_one_bucket
-                && !granularity.is_aligned(interval)
-            {
-                failures.push(mismatch(
-                    Check::SegmentGranularity,
-                    "segmentGranularity",
-                    granularity,
-                    &interval,
-                ));
-            }
-        }
-        failures.into_iter().min_by_key(|&(check, _)| check).map(|(_, reason)| reason)
-    }
-}
-
-fn judge(target: &State, record: Record, indexing_states: &BTreeMap<String, Vec<u8>>) -> Verdict {
-    let payload = match record {
-        Record::Fingerprint(fingerprint) => indexing_states.get(fingerprint).map(Vec::as_slice),
-        Record::Inline(state) => Some(state.as_bytes()),
-    };
-    let json = payload.and_then(|payload| serde_json::from_slice(payload).ok()).filter(Value::is_object);
-    match json.and_then(|json| State::read(&Node::root(&json)).ok()) {
-        Some(recorded) => Verdict {
-            failure: target.first_failure(&recorded),
-            must_be_one_bucket: recorded.segment_granularity.is_none()
-                || matches!(record, Record::Fingerprint(_)),
-        },
-        None => Verdict { failure: Some((Check::Known, Reason::UnknownState)), must_be_one_bucket: false },
-    }
-}

@@ -1,7 +1,7 @@
 //! Worked examples of tiers, jobs and skips.
 
 use dolmen_model::{Instant, Interval, Timeline};
-use dolmen_planner::{Input, Plan, SkipReason, Skipped, plan, task_with_id};
+use dolmen_planner::{Input, Plan, SkipReason, Skipped, name_task, plan};
 use serde_json::json;
 
 use crate::support::*;
@@ -60,7 +60,7 @@ fn inverted_boundaries_give_no_jobs_and_say_why() {
     let plan = plan_at(&spec, &segments, "2027-06-03T09:40");
     assert!(plan.jobs.is_empty());
     let reason = SkipReason::Inverted {
-        rule: 1,
+        rule: "rules[1]".into(),
         start: "2027-06-07".parse().unwrap(),
         end: "2027-05-31".parse().unwrap(),
     };
@@ -106,8 +106,10 @@ fn the_task_is_what_the_overlord_takes() {
     let plan = plan_at(&parse(&spec_json(&[("PT0S", state)])), &segments, NOW);
     assert_eq!(plan.jobs[0].bytes, 2000);
     assert_eq!(plan.jobs[0].task.get("id"), None);
+    let mut task = plan.jobs[0].task.clone();
+    assert_eq!(name_task(&mut task, "job_42"), "job_42");
     assert_eq!(
-        task_with_id(&plan.jobs[0].task, "job_42"),
+        task,
         json!({
             "type": "compact",
             "id": "job_42",
@@ -130,7 +132,7 @@ fn the_task_is_what_the_overlord_takes() {
             "transformSpec": null,
             "projections": null,
             "compactionRunner": {"type": "native"},
-            "context": {"priority": 25, "storeCompactionState": true, "compactionReason": "not compacted yet", "compactionMode": "ALL_SEGMENTS"},
+            "context": {"priority": 25, "storeCompactionState": true, "indexingStateFingerprint": plan.tiers[0].fingerprint(), "compactionReason": "not compacted yet", "compactionMode": "ALL_SEGMENTS"},
         })
     );
 }

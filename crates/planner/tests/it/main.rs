@@ -2,6 +2,8 @@
 
 mod cascades;
 mod convergence;
+mod reindexing;
 mod specs;
 mod states;
 mod support;
+mod templates;

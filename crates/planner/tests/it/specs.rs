@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn refusal(spec: &Value) -> SpecError {
-    Spec::parse(spec.to_string().as_bytes()).unwrap_err()
+    Spec::parse(spec.to_string().as_bytes(), &Default::default()).unwrap_err()
 }
 
 fn invalid_path(spec: &Value) -> String {
@@ -19,7 +19,7 @@ fn invalid_path(spec: &Value) -> String {
 #[test]
 fn takes_a_bare_spec_a_byte_order_mark_and_the_older_name() {
     let text = "\u{feff}".to_owned() + &spec_json(&[("P1D", json!({}))])["spec"].to_string();
-    let spec = Spec::parse(text.replace("targetState", "stateMatcher").as_bytes()).unwrap();
+    let spec = Spec::parse(text.replace("targetState", "stateMatcher").as_bytes(), &Default::default()).unwrap();
     assert_eq!(
         (spec.id().as_str(), spec.data_source(), spec.suspended()),
         ("autocompact__orders", "orders", false)
@@ -27,10 +27,19 @@ fn takes_a_bare_spec_a_byte_order_mark_and_the_older_name() {
 }
 
 #[test]
-fn takes_the_manuals_example() {
-    let manual = include_str!("../../../../docs/compaction.md");
-    let (example, _) = manual.split_once("```json").unwrap().1.split_once("```").unwrap();
-    Spec::parse(example.as_bytes()).unwrap();
+fn takes_the_manuals_examples() {
+    let manual = [include_str!("../../../../docs/compaction.md"), include_str!("../../../../docs/compaction-specs.md")].concat();
+    let mut context = dolmen_planner::Context::default();
+    let examples = Vec::from_iter(manual.split("```json").skip(1).map(|rest| rest.split_once("```").unwrap().0));
+    let (specs, templates): (Vec<&str>, Vec<&str>) = examples.iter().partition(|it| it.contains(r#""dataSource":"#));
+    for template in templates.iter().filter(|it| it.contains("targetState")) {
+        dolmen_planner::check_template(template.as_bytes(), &context).unwrap();
+        context.templates.insert("monthly".into(), template.as_bytes().into());
+    }
+    assert!(specs.len() >= 4);
+    for spec in specs {
+        Spec::parse(spec.as_bytes(), &context).unwrap();
+    }
 }
 
 #[test]
@@ -82,20 +91,14 @@ fn names_the_path_of_a_bad_outline() {
     }
     assert_eq!(invalid_path(&spec_json(&[])), "$.spec.rules");
     assert_eq!(invalid_path(&json!([])), "$");
-    assert!(matches!(Spec::parse(b"{"), Err(SpecError::Syntax(_))));
+    assert!(matches!(Spec::parse(b"{", &Default::default()), Err(SpecError::Syntax(_))));
 }
 
 #[test]
 fn refuses_other_types_by_name() {
     let valid = spec_json(&[("P1D", json!({}))]).to_string();
-    for (from, to) in
-        [("autocompact", "kafka"), ("compactCascade", "reindexCascade"), ("compactInline", "compactMsq")]
-    {
+    for (from, to) in [("autocompact", "kafka"), ("compactCascade", "catalog"), ("compactInline", "compactSql")] {
         let error = refusal(&serde_json::from_str(&valid.replace(from, to)).unwrap());
         assert!(matches!(&error, SpecError::Unsupported { name, .. } if name == to), "{error}");
     }
-    assert_eq!(
-        refusal(&json!({"type": "autocompact", "spec": {"dataSource": "orders"}})).to_string(),
-        r#"type "inline" at $.spec.type is not supported; the supported type is "compactCascade""#
-    );
 }

@@ -13,7 +13,7 @@ fn reason(target: Value, span: &str, extra: Value) -> Option<Reason> {
     let known = json!({"granularitySpec": {"type": "uniform", "segmentGranularity": "DAY"}});
     let indexing_states = BTreeMap::from([("F".to_owned(), known.to_string().into_bytes())]);
     let segments = [segment(interval(span), "1", extra)];
-    let input = Input { segments: &segments, indexing_states: &indexing_states, held_back: &[] };
+    let input = Input { segments: &segments, indexing_states: &indexing_states, ..Input::default() };
     plan(&parse(&spec_json(&[("PT0S", target)])), input, NOW.parse().unwrap())
         .jobs
         .pop()

@@ -18,7 +18,7 @@ pub fn spec_json(rules: &[(&str, Value)]) -> Value {
 }
 
 pub fn parse(spec: &Value) -> Spec {
-    Spec::parse(spec.to_string().as_bytes()).unwrap()
+    Spec::parse(spec.to_string().as_bytes(), &Default::default()).unwrap()
 }
 
 /// Returns a spec from each rule's period and segment granularity, which may be empty.

@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolmen_compaction as compaction;
+use dolmen_compaction::{self as compaction, settings, templates, workers};
 use dolmen_druid::{audit, catalog, config, offsets, pending, rules, segments, supervisors, tasks};
 use dolmen_model::Instant;
 use dolmen_store::{Clock, SystemClock};
@@ -30,6 +30,10 @@ pub(crate) use self::router::bearer_token;
 use crate::node::Node;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(200);
+
+fn now() -> Instant {
+    Instant::from_millis(SystemClock.now_ms())
+}
 
 fn router() -> Router {
     let mut router = Router::default();
@@ -53,9 +57,7 @@ fn router() -> Router {
 
     writes!(rules::set);
     router.list(rules::list).list(rules::history);
-    router.read(|reader, request| {
-        rules::find_match(reader, request, Instant::from_millis(SystemClock.now_ms()))
-    });
+    router.read(|reader, request| rules::find_match(reader, request, now()));
 
     writes!(config::set);
     router.read(config::get).list(config::list);
@@ -72,8 +74,12 @@ fn router() -> Router {
     writes!(catalog::create, catalog::update, catalog::delete);
     router.list(catalog::list);
 
-    writes!(compaction::submit, compaction::terminate);
-    router.list(compaction::list).list(compaction::list_jobs);
+    writes!(compaction::submit, compaction::suspend, compaction::terminate, settings::set);
+    router.list(compaction::list).list(compaction::list_jobs).read(settings::get);
+    router.list(|reader, request| compaction::explain(reader, request, now()));
+    writes!(templates::put, templates::delete);
+    router.list(templates::list);
+    writes!(workers::lease, workers::renew, workers::complete, workers::fail);
 
     writes!(dolmen_druid::tables::set_names);
     router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch).upload(import::import);

@@ -107,7 +107,7 @@ impl Binder<'_> {
             }
             Found::View(view) => {
                 let named = std::mem::take(&mut self.named);
-                let Relation { plan, headings } = self.query(&view.query)?;
+                let Relation { plan, headings } = self.query(&view)?;
                 self.named = named;
                 (plan, Scope::of(alias, &headings))
             }

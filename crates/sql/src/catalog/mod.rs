@@ -6,9 +6,10 @@
 mod objects;
 mod rows;
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use dolmen_store::{Column, Reader, SYSTEM_SCHEMA, Sequence, Table};
+use dolmen_store::{Column, Query, Reader, SYSTEM_SCHEMA, Sequence, Table};
 use pg_query::NodeEnum;
 use pg_query::protobuf::{RangeVar, SelectStmt};
 
@@ -75,7 +76,7 @@ pub enum Found {
     /// The table of an index.
     Index(Arc<Table>),
     System(&'static SystemTable),
-    View(&'static View),
+    View(Cow<'static, SelectStmt>),
 }
 
 /// Finds a table, an index or a sequence among those of users, whose names are all of one set.
@@ -104,7 +105,7 @@ pub fn try_find(reader: &Reader, settings: &Settings, name: &RangeVar) -> Result
         let table =
             TABLES.iter().find(|table| system_schema == CATALOG && table.name == relation).map(Found::System);
         let view = || {
-            VIEWS.iter().find(|view| view.schema == system_schema && view.name == relation).map(Found::View)
+            VIEWS.iter().find(|view| view.schema == system_schema && view.name == relation).map(|view| Found::View(Cow::Borrowed(&view.query)))
         };
         match table.or_else(view) {
             None if schema != PUBLIC && crate::functions::exists_in_postgresql(relation) => {
@@ -118,7 +119,29 @@ pub fn try_find(reader: &Reader, settings: &Settings, name: &RangeVar) -> Result
         "" if !settings.searches_public() => None,
         "" | PUBLIC => find_public(reader, relation),
         SYSTEM_SCHEMA => None,
+        "index_template" => template(reader, relation)?,
         _ => reader.table(schema, relation).map(Found::Table),
+    })
+}
+
+/// Shows a stored compaction template as a view of one row.
+fn template(reader: &Reader, name: &str) -> Result<Option<Found>> {
+    let Some(table) = reader.table("dolmen", "index_templates") else { return Ok(None) };
+    let mut ids = Vec::new();
+    for row in reader.scan(&Query::new(&table))? {
+        // Druid's SQL does not fold names, so its users do not quote one that has capitals.
+        ids.extend(row?.optional_text("id").filter(|id| *id == name || id.to_ascii_lowercase() == name).map(str::to_owned));
+    }
+    let id = match &ids[..] {
+        [only] => only,
+        ids if ids.iter().any(|id| id == name) => name,
+        _ => return Ok(None),
+    };
+    let columns = "type, convert_from(payload, 'UTF8')::json AS payload";
+    let query = format!("SELECT {columns} FROM dolmen.index_templates WHERE id = '{}'", id.replace('\'', "''"));
+    Ok(match tree::parse(&query)?.pop() {
+        Some(NodeEnum::SelectStmt(query)) => Some(Found::View(Cow::Owned(*query))),
+        _ => None,
     })
 }
 

@@ -36,13 +36,14 @@ pub(crate) fn tiers(rules: &[Rule], now: Instant) -> Result<Vec<Tier>, SkipReaso
     let mut end = Instant::MAX;
     for (index, rule) in rules.iter().enumerate() {
         let start = match rules.get(index + 1) {
-            Some(older) => boundary(rule, older, now).map_err(SkipReason::Unbucketable)?,
+            Some(older) => boundary(rule, older, now)?,
             None => Instant::MIN,
         };
+        let name = format!("rules[{index}]");
         if start > end {
-            return Err(SkipReason::Inverted { rule: index, start, end });
+            return Err(SkipReason::Inverted { rule: name, start, end });
         }
-        tiers.push(Tier { range: Interval { start, end }, target: Arc::clone(&rule.target) });
+        tiers.push(Tier { range: Interval { start, end }, rules: vec![name], target: Arc::clone(&rule.target) });
         end = start;
     }
     Ok(tiers)

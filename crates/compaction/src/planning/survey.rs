@@ -1,0 +1,109 @@
+//! Reads the used segments of a datasource, or of a part of its time.
+
+use std::collections::BTreeMap;
+
+use dolmen_druid::segments::{interval_of, list_indexing_states, of_datasource, overlap};
+use dolmen_druid::{Error, Listing, Result};
+use dolmen_model::layout::SEGMENTS;
+use dolmen_model::{Instant, Interval, Segment, SegmentParser};
+use dolmen_proto::ListIndexingStatesRequest;
+use dolmen_store::{Reader, Row};
+
+/// Segments that have been read.
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub segments: Vec<Segment>,
+    /// The interval of each row that cannot be read, and what is wrong with it.
+    pub unreadable: Vec<(Interval, String)>,
+    parser: SegmentParser,
+}
+
+pub(super) fn length(interval: Interval) -> i64 {
+    interval.end.millis() - interval.start.millis()
+}
+
+impl Survey {
+    /// Reads the segments that overlap an interval or, if some row's place in time is not known, all.
+    pub fn around(reader: &Reader, datasource: &str, interval: Interval) -> Result<Survey> {
+        let mut survey = Survey::default();
+        match survey.add(rows(reader, datasource, interval, i64::MAX)?, None) {
+            Err(Error::Refused(_)) if interval != Interval::ETERNITY => Survey::around(reader, datasource, Interval::ETERNITY),
+            added => added.and(Ok(survey)),
+        }
+    }
+
+    /// Reads the segments in a part of time, which grows until `widen` leaves it as it is and no segment
+    /// crosses its ends. No segment is longer than `longest_ms`.
+    pub fn enclosing(
+        reader: &Reader,
+        datasource: &str,
+        mut part: Interval,
+        longest_ms: i64,
+        widen: impl Fn(Interval) -> Result<Interval>,
+    ) -> Result<(Interval, Survey)> {
+        let mut survey = Survey::default();
+        part = widen(part)?;
+        survey.add(rows(reader, datasource, part, longest_ms)?, None)?;
+        loop {
+            let wider = widen(survey.intervals().fold(part, Interval::span))?;
+            if wider == part {
+                return Ok((part, survey));
+            }
+            for margin in [Interval { start: wider.start, end: part.start }, Interval { start: part.end, end: wider.end }] {
+                if !margin.is_empty() {
+                    survey.add(rows(reader, datasource, margin, longest_ms)?, Some(part))?;
+                    part = part.span(margin);
+                }
+            }
+        }
+    }
+
+    /// Adds rows, but for those that overlap a time that has been read.
+    fn add(&mut self, rows: Listing<Row>, read: Option<Interval>) -> Result<()> {
+        for row in rows {
+            let row = row?;
+            if let Some(read) = read
+                && interval_of(&row)?.overlaps(read)
+            {
+                continue;
+            }
+            let id = row.text("id")?;
+            let cause = match self.parser.parse(&row.bytes("payload")?) {
+                Ok(segment) if segment.id() == id => {
+                    self.segments.push(segment);
+                    continue;
+                }
+                Ok(segment) => format!("its payload is that of {}", segment.id()),
+                Err(cause) => cause.to_string(),
+            };
+            let problem = format!("segment {id} holds back its interval: {cause}");
+            self.unreadable.push((interval_of(&row).unwrap_or(Interval::ETERNITY), problem));
+        }
+        Ok(())
+    }
+
+    pub fn held_back(&self) -> Vec<Interval> {
+        self.unreadable.iter().map(|&(interval, _)| interval).collect()
+    }
+
+    pub fn intervals(&self) -> impl Iterator<Item = Interval> {
+        self.segments.iter().map(Segment::interval).chain(self.held_back())
+    }
+}
+
+fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) -> Result<Listing<Row>> {
+    let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
+    let mut query = of_datasource(&table, datasource, true);
+    // The index is by end, so without this bound every later segment would be looked at.
+    let last_end = Instant::from_millis(interval.end.millis().saturating_add(longest_ms).min(Instant::MAX.millis()));
+    if last_end.compares_as_text() {
+        query = query.at_most("end", last_end.to_string());
+    }
+    overlap::list(reader, query, interval)
+}
+
+/// Returns the payloads of a datasource's indexing states, by fingerprint.
+pub(crate) fn indexing_states(reader: &Reader, datasource: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+    let request = ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() };
+    list_indexing_states(reader, &request)?.map(|state| state.map(|it| (it.fingerprint, it.payload.into()))).collect()
+}
