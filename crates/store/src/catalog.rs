@@ -12,12 +12,12 @@ use crate::schema::{PRIMARY, TableId};
 use crate::system::{self, FEATURE_LEVEL, FEATURE_LEVEL_SETTING, SETTINGS, TABLES, USERS};
 use crate::{Role, Snapshot, Space, Table, User, key};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Catalog {
     /// Every table, dropped ones included.
     pub tables: BTreeMap<TableId, Arc<Table>>,
     /// The tables that are not dropped, by schema and then name.
-    names: BTreeMap<String, BTreeMap<String, Arc<Table>>>,
+    names: BTreeMap<String, BTreeMap<Arc<str>, Arc<Table>>>,
     pub settings: BTreeMap<String, String>,
     pub users_by_token: BTreeMap<String, User>,
 }
@@ -28,12 +28,33 @@ impl Catalog {
         let mut catalog = Catalog::default();
         catalog.tables.extend(system::all().map(|table| (table.id, table.clone())));
         for cells in rows(snapshot, &TABLES)? {
-            let table = Arc::new(system::definition(&cells)?);
-            catalog.tables.insert(table.id, table.clone());
-            if !table.dropped {
-                catalog.names.entry(table.schema.clone()).or_default().insert(table.name.clone(), table);
+            catalog.insert(Arc::new(system::definition(&cells)?));
+        }
+        catalog.with_settings_and_users(snapshot)
+    }
+
+    /// Returns the catalog after a commit that wrote some definitions, and removed others for good. Dropped
+    /// tables stay for as long as history does, so there can be too many to read again each time.
+    pub fn changed(&self, snapshot: &dyn Snapshot, definitions: &[(TableId, Option<Arc<Table>>)]) -> io::Result<Catalog> {
+        let mut catalog = self.clone();
+        for (id, _) in definitions {
+            if let Some(old) = catalog.tables.remove(id).filter(|old| !old.dropped) {
+                catalog.names.get_mut(&old.schema).and_then(|names| names.remove(old.name.as_str()));
             }
         }
+        definitions.iter().filter_map(|(_, table)| table.clone()).for_each(|table| catalog.insert(table));
+        catalog.with_settings_and_users(snapshot)
+    }
+
+    fn insert(&mut self, table: Arc<Table>) {
+        self.tables.insert(table.id, table.clone());
+        if !table.dropped {
+            self.names.entry(table.schema.clone()).or_default().insert(table.name.as_str().into(), table);
+        }
+    }
+
+    fn with_settings_and_users(self, snapshot: &dyn Snapshot) -> io::Result<Catalog> {
+        let mut catalog = Catalog { settings: BTreeMap::new(), users_by_token: BTreeMap::new(), ..self };
         for cells in rows(snapshot, &SETTINGS)? {
             let cells = Cells::decode(&cells)?;
             let text = |column| system::text(&SETTINGS, &cells, column).map(str::to_owned);
@@ -62,6 +83,11 @@ impl Catalog {
 
     pub fn named(&self, schema: &str, name: &str) -> Option<&Arc<Table>> {
         self.names.get(schema)?.get(name)
+    }
+
+    /// Returns the tables that are not dropped, other than the store's own.
+    pub fn all_named(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.names.values().flat_map(BTreeMap::values)
     }
 
     pub fn live(&self, id: TableId) -> Option<&Arc<Table>> {

@@ -65,7 +65,8 @@ impl Client {
     pub fn new(settings: Settings) -> std::result::Result<Client, String> {
         let urls = |texts: &[String]| texts.iter().map(parse_url).collect::<std::result::Result<Vec<_>, _>>();
         // It fails only if one has been installed.
-        _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+        #[expect(deprecated, reason = "Dolmen uses ring, which needs no more to build than a C compiler")]
+        let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         // A client that follows redirects drops credentials when the host changes, so `send` follows them.
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
         if let Some(pem) = &settings.ca_certificate {

@@ -65,7 +65,7 @@ fn names_the_path_of_a_bad_target_state() {
         (json!({"dimensionsSpec": {"dimensions": ["a", {"nme": "b"}]}}), "dimensionsSpec.dimensions[1].nme"),
         (json!({"metricsSpec": [{"type": "count"}]}), "metricsSpec[0].name"),
         (json!({"transformSpec": {"filter": {}}}), "transformSpec.filter.type"),
-        (json!({"transformSpec": {"virtualColumns": [{}]}}), "transformSpec.virtualColumns"),
+        (json!({"transformSpec": {"virtualColumns": [{"type": "expression"}]}}), "transformSpec.virtualColumns"),
         (json!({"projections": [{"name": "p", "groupingColumn": []}]}), "projections[0].groupingColumn"),
     ] {
         let spec = spec_json(&[("P1D", json!({})), ("PT0S", state)]);

@@ -8,7 +8,7 @@ use dolmen_raft::codec;
 
 use super::Applier;
 use super::rows::{self, Definitions};
-use crate::catalog::Catalog;
+use crate::Table;
 use crate::command::{Commit, Condition, Outcome, Remembered, RequestTag, Staged};
 use crate::schema::{IndexId, TableId};
 use crate::state::{Build, CommitRecord, StageStatus, Summary};
@@ -58,7 +58,7 @@ impl Applier<'_> {
             self.add_to_summary(table, change)?;
         }
         if effects.summaries.keys().any(|&table| system::is_catalog(table)) {
-            self.reload_catalog(builds)?;
+            self.change_catalog(&Vec::from_iter(definitions.into_iter().map(|(id, table)| (id, Some(table)))), builds)?;
         }
         self.state.time_ms = self.state.time_ms.max(time_ms);
         let record =
@@ -102,10 +102,10 @@ impl Applier<'_> {
         Ok(true)
     }
 
-    /// Reads the catalog again, removes the indexes that it has lost, and starts to fill new ones.
-    pub(super) fn reload_catalog(&mut self, builds: Vec<(TableId, IndexId)>) -> io::Result<()> {
-        let catalog = Arc::new(Catalog::load(&self.store)?);
-        for table in self.catalog.tables.values() {
+    /// Brings the catalog up to date, removes the indexes that it has lost, and starts to fill new ones.
+    pub(super) fn change_catalog(&mut self, definitions: &[(TableId, Option<Arc<Table>>)], builds: Vec<(TableId, IndexId)>) -> io::Result<()> {
+        let catalog = Arc::new(self.catalog.changed(&self.store, definitions)?);
+        for table in definitions.iter().filter_map(|(id, _)| self.catalog.tables.get(id)) {
             for range in table.indexes.iter().map(|index| key::whole_index(table.id, index.id)) {
                 if !catalog.covers(&range.start) {
                     self.store.batch.delete_range(Space::Rows, range);

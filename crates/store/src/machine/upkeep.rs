@@ -101,6 +101,6 @@ impl Applier<'_> {
         self.store.batch.delete_range(Space::Rows, key::whole_table(table));
         self.store.batch.delete_range(Space::Payloads, key::whole_table(table));
         self.delete(Space::Meta, key::summary(table));
-        self.reload_catalog(Vec::new())
+        self.change_catalog(&[(table, None)], Vec::new())
     }
 }

@@ -96,7 +96,7 @@ impl Reader {
     /// Returns every table but the store's own, ordered by schema and name.
     pub fn tables(&self) -> Vec<Arc<Table>> {
         let own = self.own.iter().flat_map(|own| own.tables.keys());
-        let ids: BTreeSet<_> = self.catalog().tables.keys().chain(own).collect();
+        let ids: BTreeSet<_> = self.catalog().all_named().map(|table| &table.id).chain(own).collect();
         let mut tables: Vec<_> = ids.into_iter().filter_map(|&id| self.definition(id)).collect();
         tables.retain(|table| table.schema != crate::SYSTEM_SCHEMA);
         tables.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
