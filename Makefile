@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid lint bench bench-etcd bench-sql
+.PHONY: run build test test-druid lint bench bench-etcd bench-sql bench-compaction
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -32,7 +32,7 @@ lint:
 	shellcheck scripts/cargo scripts/demo scripts/setup .ci/run
 	$(PYTHON)/ruff check --no-cache tests
 
-bench: bench-etcd bench-sql
+bench: bench-etcd bench-sql bench-compaction
 
 # For each of these, ARGS="--help" lists the options.
 bench-etcd: build
@@ -43,3 +43,7 @@ bench-etcd: build
 bench-sql: build
 	@scripts/setup python postgres java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench.postgres $(ARGS)
+
+bench-compaction: build
+	@scripts/setup python java
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench.compaction $(ARGS)

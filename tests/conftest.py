@@ -1,4 +1,5 @@
 import pytest
+
 import servers
 from sql.outcomes import empty
 

@@ -137,11 +137,32 @@ def postgres(settings=("fsync=off",), standbys=0, parent=None):
             flags = [f"--{option}" for option in [*options, "timezone=UTC", *settings]]
             command = [POSTGRES / "postgres", "-D", f"{directory}/{number}", *flags]
             servers.append(subprocess.Popen(command, user=POSTGRES_USER, cwd="/", stderr=subprocess.DEVNULL))
-            ready = [POSTGRES / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(base + number), "-U", "druid"]
+            ready = [
+                POSTGRES / "pg_isready",
+                "-q",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(base + number),
+                "-U",
+                "druid",
+            ]
             eventually(lambda: subprocess.call(ready) == 0)
 
         try:
-            run("initdb", "-D", f"{directory}/0", "-U", "druid", "-A", "trust", "--locale=C", "-E", "UTF8", "-N")
+            run(
+                "initdb",
+                "-D",
+                f"{directory}/0",
+                "-U",
+                "druid",
+                "-A",
+                "trust",
+                "--locale=C",
+                "-E",
+                "UTF8",
+                "-N",
+            )
             start(0)
             primary = ["-h", "127.0.0.1", "-p", str(base), "-U", "druid"]
             for number in range(1, standbys + 1):

@@ -7,6 +7,7 @@ from importlib import import_module
 import grpc
 import pytest
 from grpc_tools import protoc
+
 from servers import ROOT
 
 PROTO = ROOT / "proto"

@@ -28,7 +28,17 @@ def replay(script, url, clients, seconds):
     """Returns the transactions per second, and each one's microseconds."""
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, "script").write_text("\n".join(script) + "\n")
-        command = [POSTGRES / "pgbench", "-n", "-M", "prepared", "-f", "script", "--log", f"-c{clients}", f"-T{seconds}"]
+        command = [
+            POSTGRES / "pgbench",
+            "-n",
+            "-M",
+            "prepared",
+            "-f",
+            "script",
+            "--log",
+            f"-c{clients}",
+            f"-T{seconds}",
+        ]
         command += [f"-D{name}={value}" for name, value in VARIABLES.items()]
         report = subprocess.check_output([*command, url], cwd=directory, text=True)
         log = next(Path(directory).glob("pgbench_log.*")).read_text()
@@ -37,7 +47,16 @@ def replay(script, url, clients, seconds):
 
 def poll(query, url, clients, seconds):
     jdbc = f"jdbc:postgresql://{address(url)}/druid?user=druid&password={password(url) or ''}"
-    command = ["java", "-cp", jars.driver("42.7.2"), HERE / "Poll.java", jdbc, str(clients), str(seconds), query]
+    command = [
+        "java",
+        "-cp",
+        jars.driver("42.7.2"),
+        HERE / "Poll.java",
+        jdbc,
+        str(clients),
+        str(seconds),
+        query,
+    ]
     *polls, whole = map(int, subprocess.check_output(command).split())
     return len(polls) / whole * 1e6, polls
 
@@ -45,7 +64,9 @@ def poll(query, url, clients, seconds):
 def summary(samples):
     """Returns the median rate, and a description with its range and the median percentiles in milliseconds."""
     rates = [rate for rate, _ in samples]
-    p50, p99 = (statistics.median(sorted(it)[len(it) * p // 100] for _, it in samples) / 1000 for p in (50, 99))
+    p50, p99 = (
+        statistics.median(sorted(it)[len(it) * p // 100] for _, it in samples) / 1000 for p in (50, 99)
+    )
     rate = statistics.median(rates)
     return rate, f"{f'{rate:.5g} ({min(rates):.4g}-{max(rates):.4g})':24}{p50:9.2f}{p99:9.2f}"
 
@@ -55,7 +76,9 @@ def compare(name, measure, cluster, postgres, options):
         urls = [*(node["sql"] for node in cluster.roles()[:2]), postgres]
         rounds = [[measure(url, clients, options.seconds) for url in urls] for _ in range(options.rounds)]
         summaries = [summary(samples) for samples in zip(*rounds, strict=True)]
-        for server, (rate, text) in zip(["Dolmen leader", "Dolmen follower", "PostgreSQL"], summaries, strict=True):
+        for server, (rate, text) in zip(
+            ["Dolmen leader", "Dolmen follower", "PostgreSQL"], summaries, strict=True
+        ):
             print(f"{name:15}{clients:7}  {server:17}{text}{rate / summaries[-1][0]:7.2f}x", flush=True)
 
 
@@ -75,9 +98,13 @@ def main():
     with servers.dolmen(options.dir) as cluster, servers.postgres(TUNED, 2, options.dir) as postgres:
         for url in cluster.nodes()[0]["sql"], postgres:
             with connect(url) as connection:
-                connection.execute((HERE / "tables.sql").read_text().replace(":segments", str(options.segments)))
+                connection.execute(
+                    (HERE / "tables.sql").read_text().replace(":segments", str(options.segments))
+                )
                 connection.execute("VACUUM ANALYZE")
-        print(f"{'Work':15}{'Clients':7}  {'Server':17}{'Per second (range)':24}{'p50 ms':>9}{'p99 ms':>9}{'Ratio':>8}")
+        print(
+            f"{'Work':15}{'Clients':7}  {'Server':17}{'Per second (range)':24}{'p50 ms':>9}{'p99 ms':>9}{'Ratio':>8}"
+        )
         for name, measure in cases.items():
             if options.only in name:
                 compare(name, measure, cluster, postgres, options)

@@ -47,11 +47,18 @@ def insert_segments(count):
     insert = """INSERT INTO druid_segments (id, dataSource, created_date, start, "end", partitioned, version, used, payload,
         used_status_last_updated, upgraded_from_segment_id, indexing_state_fingerprint)
         VALUES ({}, :client_id, :now, :start, :end, :yes, :now, :yes, :payload, :now, NULL, NULL);"""
-    return [f"SELECT id FROM druid_segments WHERE id IN ({', '.join(ids)});", *together(*map(insert.format, ids)), "COMMIT;"]
+    return [
+        f"SELECT id FROM druid_segments WHERE id IN ({', '.join(ids)});",
+        *together(*map(insert.format, ids)),
+        "COMMIT;",
+    ]
 
 
 def new_ids(count):
-    return ["\\set id random(1, 1000000000000000) * 100", *(f"\\set id{number} :id + {number}" for number in range(count))]
+    return [
+        "\\set id random(1, 1000000000000000) * 100",
+        *(f"\\set id{number} :id + {number}" for number in range(count)),
+    ]
 
 
 def publish(count):
@@ -65,7 +72,10 @@ def append(count):
         *new_ids(count),
         *transaction(),
         *transaction(
-            *together("BEGIN;", "SELECT commit_metadata_payload FROM druid_dataSource WHERE dataSource = :client_id;"),
+            *together(
+                "BEGIN;",
+                "SELECT commit_metadata_payload FROM druid_dataSource WHERE dataSource = :client_id;",
+            ),
             """UPDATE druid_dataSource SET commit_metadata_payload = :pending, commit_metadata_sha1 = :id
                WHERE dataSource = :client_id AND commit_metadata_sha1 <> :id;""",
             "DELETE FROM druid_pendingSegments WHERE dataSource = :client_id AND id IN (:prefix::text || :id::text);",

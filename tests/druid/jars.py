@@ -14,9 +14,14 @@ JAVA = Path(__file__).resolve().with_name("java")
 # Druid release -> release of its PostgreSQL extension, or None where java/glue stands in for it.
 EXTENSION = {"37.0.0": None, "33.0.0": None, "28.0.0": "29.0.0", "25.0.0": "25.0.0"}
 # Druid 37 installs these whatever the configuration says. They come from jars that we leave out.
-EMPTY_MODULES = ["guice.MSQIndexingModule", "guice.MSQDurableStorageModule", "guice.MSQExternalDataSourceModule",
-                 "guice.IndexerMemoryManagementModule", "dart.guice.DartWorkerModule",
-                 "dart.guice.DartWorkerMemoryManagementModule"]
+EMPTY_MODULES = [
+    "guice.MSQIndexingModule",
+    "guice.MSQDurableStorageModule",
+    "guice.MSQExternalDataSourceModule",
+    "guice.IndexerMemoryManagementModule",
+    "dart.guice.DartWorkerModule",
+    "dart.guice.DartWorkerMemoryManagementModule",
+]
 
 
 def write(path, text):
@@ -35,9 +40,15 @@ def pom(version: str) -> str:
         left_out += ["org.apache.druid:druid-sql", "org.apache.druid:druid-multi-stage-query"]
         pins = element("dependency", "com.fasterxml.jackson.jaxrs:jackson-jaxrs-smile-provider:2.19.4")
     if EXTENSION[version]:
-        extras = element("dependency", f"org.apache.druid.extensions:postgresql-metadata-storage:{EXTENSION[version]}")
+        extras = element(
+            "dependency", f"org.apache.druid.extensions:postgresql-metadata-storage:{EXTENSION[version]}"
+        )
     return string.Template((JAVA / "pom.xml.in").read_text()).substitute(
-        version=version, pins=pins, extras=extras, exclusions="".join(element("exclusion", e) for e in left_out))
+        version=version,
+        pins=pins,
+        extras=extras,
+        exclusions="".join(element("exclusion", e) for e in left_out),
+    )
 
 
 def build(name, project, sources=(), generated=()):
@@ -53,7 +64,9 @@ def build(name, project, sources=(), generated=()):
             subprocess.run(["mvn", *options, goal], cwd=home, check=True)
             files = [*sources, *(write(home / path, text) for path, text in generated)]
             if java := [path for path in files if path.suffix == ".java"]:
-                subprocess.run(["javac", "-proc:none", "-cp", "lib/*", "-d", "classes", *java], cwd=home, check=True)
+                subprocess.run(
+                    ["javac", "-proc:none", "-cp", "lib/*", "-d", "classes", *java], cwd=home, check=True
+                )
             write(home / "ready", "")
     return os.pathsep.join([str(home / "classes"), str(home / "lib" / "*")])
 
@@ -61,7 +74,9 @@ def build(name, project, sources=(), generated=()):
 def druid(version):
     if EXTENSION[version]:
         return build(version, pom(version))
-    generated = [("classes/META-INF/services/org.apache.druid.initialization.DruidModule", "realdruid.WireModule\n")]
+    generated = [
+        ("classes/META-INF/services/org.apache.druid.initialization.DruidModule", "realdruid.WireModule\n")
+    ]
     for module in EMPTY_MODULES if version == "37.0.0" else []:
         package, name = module.rsplit(".", 1)
         text = f"package org.apache.druid.msq.{package};\npublic class {name} extends com.google.inject.AbstractModule {{}}"

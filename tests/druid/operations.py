@@ -47,7 +47,10 @@ class Files(http.server.ThreadingHTTPServer):
     def source(self, *parts: list[Row]) -> Properties:
         first = len(self.bodies)
         self.bodies += ["\n".join(map(json.dumps, rows)) for rows in parts]
-        return {"type": "http", "uris": [f"http://{HOST}:{self.server_port}/{first + n}" for n in range(len(parts))]}
+        return {
+            "type": "http",
+            "uris": [f"http://{HOST}:{self.server_port}/{first + n}" for n in range(len(parts))],
+        }
 
 
 class Operations:
@@ -69,8 +72,16 @@ class Operations:
 
     def generate(self, day: int, hours: int) -> list[Row]:
         self.serial += 1
-        return [{"ts": f"2024-01-{day:02}T{hour:02}:{minute:02}:00Z", "page": f"p{minute}", "städte": "Köln",
-                 "added": self.serial * 1000 + hour + minute} for hour in range(hours) for minute in (5, 25, 45)]
+        return [
+            {
+                "ts": f"2024-01-{day:02}T{hour:02}:{minute:02}:00Z",
+                "page": f"p{minute}",
+                "städte": "Köln",
+                "added": self.serial * 1000 + hour + minute,
+            }
+            for hour in range(hours)
+            for minute in (5, 25, 45)
+        ]
 
     def submit(self, task: Properties) -> str:
         return str(self.post(f"{OVERLORD}/task", task)["task"])
@@ -84,20 +95,48 @@ class Operations:
         same(f"{task} ({status.get('errorMsg')})", status["status"], "SUCCESS")
         self.finished.append(task)
 
-    def ingest(self, name: str, source: list[Row] | Properties, grain: str, replace: str | None = None,
-               lock: str | None = None) -> str:
+    def ingest(
+        self,
+        name: str,
+        source: list[Row] | Properties,
+        grain: str,
+        replace: str | None = None,
+        lock: str | None = None,
+    ) -> str:
         """Submit a native batch task that overwrites the interval `replace`, or else appends."""
         if isinstance(source, list):
             source = {"type": "inline", "data": "\n".join(map(json.dumps, source))}
-        return self.submit({"type": "index_parallel", "context": {"taskLockType": lock} if lock else {}, "spec": {
-            "dataSchema": {
-                "dataSource": name, "timestampSpec": {"column": "ts"},
-                "dimensionsSpec": {"dimensions": ["page", "städte", {"type": "long", "name": "added"}]},
-                "granularitySpec": {"segmentGranularity": grain, "rollup": False, "intervals": replace and [replace]}},
-            "ioConfig": {"type": "index_parallel", "inputSource": source, "inputFormat": {"type": "json"},
-                         "appendToExisting": not replace},
-            "tuningConfig": {"type": "index_parallel", "maxNumConcurrentSubTasks": len(source.get("uris", "1")),
-                             "taskStatusCheckPeriodMs": 200}}})
+        return self.submit(
+            {
+                "type": "index_parallel",
+                "context": {"taskLockType": lock} if lock else {},
+                "spec": {
+                    "dataSchema": {
+                        "dataSource": name,
+                        "timestampSpec": {"column": "ts"},
+                        "dimensionsSpec": {
+                            "dimensions": ["page", "städte", {"type": "long", "name": "added"}]
+                        },
+                        "granularitySpec": {
+                            "segmentGranularity": grain,
+                            "rollup": False,
+                            "intervals": replace and [replace],
+                        },
+                    },
+                    "ioConfig": {
+                        "type": "index_parallel",
+                        "inputSource": source,
+                        "inputFormat": {"type": "json"},
+                        "appendToExisting": not replace,
+                    },
+                    "tuningConfig": {
+                        "type": "index_parallel",
+                        "maxNumConcurrentSubTasks": len(source.get("uris", "1")),
+                        "taskStatusCheckPeriodMs": 200,
+                    },
+                },
+            }
+        )
 
     def create(self, name: str, day_count: int, hours: int) -> None:
         self.rows[name] = [row for day in range(1, day_count + 1) for row in self.generate(day, hours)]
@@ -117,11 +156,18 @@ class Operations:
         return self.post(f"{OVERLORD}/action", {"task": task, "action": action})["result"]
 
     def unused(self, interval: str) -> int:
-        return len(self.act({"type": "noop", "dataSource": "events"}, type="segmentListUnused", dataSource="events",
-                            interval=interval))
+        return len(
+            self.act(
+                {"type": "noop", "dataSource": "events"},
+                type="segmentListUnused",
+                dataSource="events",
+                interval=interval,
+            )
+        )
 
     def settle(self, name: str, segments: int | None = None) -> None:
         """Wait until the Historical serves exactly the used segments, and its sums by day equal the model's."""
+
         def ids(path: str) -> set[str]:
             return set(self.get(f"{COORDINATOR}/{path}/{name}/segments") or [])
 
@@ -130,11 +176,24 @@ class Operations:
             return (stored ^ ids("datasources")) | (stored ^ ids("metadata/datasources"))
 
         def sums() -> dict[str, tuple[int, int]]:
-            reply = self.cluster.call("POST", "/druid/v2", {
-                "queryType": "timeseries", "dataSource": name, "intervals": [days(1, 30)], "granularity": "day",
-                "aggregations": [{"type": "count", "name": "n"}, {"type": "longSum", "name": "s", "fieldName": "added"}],
-            }, service="historical")
-            return {r["timestamp"][:10]: (r["result"]["n"], r["result"]["s"]) for r in reply if r["result"]["n"]}
+            reply = self.cluster.call(
+                "POST",
+                "/druid/v2",
+                {
+                    "queryType": "timeseries",
+                    "dataSource": name,
+                    "intervals": [days(1, 30)],
+                    "granularity": "day",
+                    "aggregations": [
+                        {"type": "count", "name": "n"},
+                        {"type": "longSum", "name": "s", "fieldName": "added"},
+                    ],
+                },
+                service="historical",
+            )
+            return {
+                r["timestamp"][:10]: (r["result"]["n"], r["result"]["s"]) for r in reply if r["result"]["n"]
+            }
 
         model: dict[str, tuple[int, int]] = {}
         for row in self.rows[name]:
@@ -147,10 +206,18 @@ class Operations:
 
     def hold(self, name: str, task_id: str, priority: int = 50) -> Properties:
         """Start a task that does nothing, so that task actions can be sent in its name."""
-        task = {"type": "noop", "id": task_id, "groupId": task_id, "dataSource": name, "runTime": 600_000,
-                "context": {"priority": priority}}
+        task = {
+            "type": "noop",
+            "id": task_id,
+            "groupId": task_id,
+            "dataSource": name,
+            "runTime": 600_000,
+            "context": {"priority": priority},
+        }
         self.submit(task)
-        self.until(f"start of {task_id}", lambda: task_id in [t["id"] for t in self.get(f"{OVERLORD}/runningTasks")])
+        self.until(
+            f"start of {task_id}", lambda: task_id in [t["id"] for t in self.get(f"{OVERLORD}/runningTasks")]
+        )
         return task
 
     def release(self, task: Properties) -> None:
@@ -158,18 +225,39 @@ class Operations:
         self.until("shutdown", lambda: self.status(task["id"])["status"], "FAILED")
 
     def allocate(self, task: Properties, day: int, sequence: str, lock: str = "EXCLUSIVE") -> Properties:
-        return dict(self.act(task, type="segmentAllocate", dataSource=task["dataSource"], timestamp=days(day)[:24],
-                             queryGranularity="NONE", preferredSegmentGranularity="DAY", sequenceName=sequence,
-                             skipSegmentLineageCheck=True, taskLockType=lock))
+        return dict(
+            self.act(
+                task,
+                type="segmentAllocate",
+                dataSource=task["dataSource"],
+                timestamp=days(day)[:24],
+                queryGranularity="NONE",
+                preferredSegmentGranularity="DAY",
+                sequenceName=sequence,
+                skipSegmentLineageCheck=True,
+                taskLockType=lock,
+            )
+        )
 
     def swap_offsets(self, task: Properties, start: int | None, end: int) -> bool:
         def offsets(value: int | None) -> Properties:
             return {"type": "object", "object": None if value is None else {"0": value}}
 
-        return bool(self.act(task, type="segmentTransactionalInsert", segments=[], dataSource=task["dataSource"],
-                             supervisorId=task["dataSource"], startMetadata=offsets(start),
-                             endMetadata=offsets(end))["success"])
+        return bool(
+            self.act(
+                task,
+                type="segmentTransactionalInsert",
+                segments=[],
+                dataSource=task["dataSource"],
+                supervisorId=task["dataSource"],
+                startMetadata=offsets(start),
+                endMetadata=offsets(end),
+            )["success"]
+        )
 
     def use_supervisors(self, on: bool) -> None:
         if self.major >= 33:
-            self.post(f"{OVERLORD}/compaction/config/cluster", {"compactionTaskSlotRatio": 0.5, "useSupervisors": on})
+            self.post(
+                f"{OVERLORD}/compaction/config/cluster",
+                {"compactionTaskSlotRatio": 0.5, "useSupervisors": on},
+            )

@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 import servers
 from servers import address, password
 
@@ -29,7 +30,9 @@ def printed(cluster, version, hosts):
 def defaults(cluster, version, nodes):
     """Says where the metadata is, and nothing else."""
     hosts = [address(node["sql"]) for node in nodes]
-    settings = {name: value for name, value in printed(cluster, version, hosts).items() if ".storage." in name}
+    settings = {
+        name: value for name, value in printed(cluster, version, hosts).items() if ".storage." in name
+    }
     return settings | {URI: settings[URI].partition("?")[0]}
 
 
@@ -77,11 +80,18 @@ def test_no_row_is_lost_with_the_node_that_druid_uses(cluster, version, harm, tm
         operations = Operations(druid)
         Scenario.dynamic_config(operations)
         operations.create("events", 1, 2)
-        for day, commit_arrives, replaces in [(2, False, True), (3, True, True), (4, False, False), (5, True, False)]:
+        for day, commit_arrives, replaces in [
+            (2, False, True),
+            (3, True, True),
+            (4, False, False),
+            (5, True, False),
+        ]:
             for number, wire in enumerate(wires):
                 wire.arm(trap(number), commit_arrives)
             rows = operations.generate(day, 2)
-            operations.finish(operations.ingest("events", rows, "HOUR", replace=days(day) if replaces else None))
+            operations.finish(
+                operations.ingest("events", rows, "HOUR", replace=days(day) if replaces else None)
+            )
             operations.rows["events"] += rows
             operations.settle("events", 2 * day)
             pid = harmed.pop()

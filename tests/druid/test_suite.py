@@ -4,12 +4,28 @@ import os
 import subprocess
 
 import pytest
+
 from servers import address, password
 
 from . import jars
 
-OPENED = ["java.io", "java.lang", "java.nio", "java.util", "jdk.internal.misc", "jdk.internal.ref", "sun.nio.ch"]
-JVM = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx2g", "-ea", "-Duser.timezone=UTC", "-Duser.language=en"]
+OPENED = [
+    "java.io",
+    "java.lang",
+    "java.nio",
+    "java.util",
+    "jdk.internal.misc",
+    "jdk.internal.ref",
+    "sun.nio.ch",
+]
+JVM = [
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-Xmx2g",
+    "-ea",
+    "-Duser.timezone=UTC",
+    "-Duser.language=en",
+]
 
 
 def java(url, *arguments, **options):
@@ -31,5 +47,7 @@ def test_metadata_suite(cluster, role, tmp_path):
 
 @pytest.mark.parametrize("version", ["42.2.14", "42.4.1", "42.6.0", "42.7.2", "42.7.13"])
 def test_driver(urls, version):
-    ours, theirs = (java(url, "-cp", jars.driver(version), jars.JAVA / "Probe.java", check=True) for url in urls)
+    ours, theirs = (
+        java(url, "-cp", jars.driver(version), jars.JAVA / "Probe.java", check=True) for url in urls
+    )
     assert ours.stdout == theirs.stdout

@@ -5,6 +5,7 @@ import signal
 
 import psycopg
 import pytest
+
 import servers
 
 from .outcomes import connect
@@ -26,7 +27,9 @@ def state(connection, statement):
 
 
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=lambda it: it.name)
-@pytest.mark.parametrize("rest", [["INSERT INTO t (n) VALUES (5)", "COMMIT"], ["COMMIT"]], ids=["statement", "commit"])
+@pytest.mark.parametrize(
+    "rest", [["INSERT INTO t (n) VALUES (5)", "COMMIT"], ["COMMIT"]], ids=["statement", "commit"]
+)
 def test_a_transaction_outlives_the_leader(cluster, harm, rest):
     leader, *followers = cluster.roles()
     with connect(followers[0]["sql"]) as first, connect(followers[1]["sql"]) as second:

@@ -6,8 +6,33 @@ from .outcomes import connect, outcome
 
 INTEGERS = ["0", "1", "2", "3", "-1", "-7", "12", "255"]
 FRACTIONS = [*INTEGERS, "0.5", "-2.5", "1234.5678", "0.001"]
-TEXTS = ["", "a", "b", "abcabc", " Ab c ", "Köln", "%b_", "a.(c)", "day", "UTC", "hex", "UTF8", "YYYY-MM-DD HH24", "it''s", "1"]
-JSON = ["null", "1.50", '"a"', "[]", '[1, "a", [2]]', '{"a": 1, "b": {"a": null}}', '{"b":2,"a":["x"]}', "true"]
+TEXTS = [
+    "",
+    "a",
+    "b",
+    "abcabc",
+    " Ab c ",
+    "Köln",
+    "%b_",
+    "a.(c)",
+    "day",
+    "UTC",
+    "hex",
+    "UTF8",
+    "YYYY-MM-DD HH24",
+    "it''s",
+    "1",
+]
+JSON = [
+    "null",
+    "1.50",
+    '"a"',
+    "[]",
+    '[1, "a", [2]]',
+    '{"a": 1, "b": {"a": null}}',
+    '{"b":2,"a":["x"]}',
+    "true",
+]
 TIMES = ["2024-02-29 13:14:15.678", "1999-12-31 23:59:59", "2023-01-01"]
 VALUES = {
     "boolean": ["t", "f"],
@@ -36,7 +61,9 @@ FUNCTIONS = """
         proname), proargtypes::regtype[]::text[]
     FROM pg_proc WHERE prokind IN ('f', 'a') AND provolatile <> 'v' AND provariadic = 0 AND pronargs > 0
         AND proname !~ '^(pg_|has_|to_reg|_pg|current_setting|generate_series|regclass)' ORDER BY 1, 2"""
-OPERATORS = "SELECT oprname, oprleft::regtype::text, oprright::regtype::text FROM pg_operator ORDER BY 1, 2, 3"
+OPERATORS = (
+    "SELECT oprname, oprleft::regtype::text, oprright::regtype::text FROM pg_operator ORDER BY 1, 2, 3"
+)
 CASTS = [(source, target) for source in VALUES for target in VALUES]
 
 

@@ -12,16 +12,47 @@ REPEATABLE = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 
 # A step is a session's number and its statement.
 CASES = {
-    "retest": ["0 BEGIN", "0 UPDATE t SET n = 1 WHERE id = 1", "1 UPDATE t SET n = 2 WHERE n = 0", "0 COMMIT"],
+    "retest": [
+        "0 BEGIN",
+        "0 UPDATE t SET n = 1 WHERE id = 1",
+        "1 UPDATE t SET n = 2 WHERE n = 0",
+        "0 COMMIT",
+    ],
     "increment": ["0 BEGIN", "0 UPDATE t SET n = n + 1", "1 UPDATE t SET n = n + 1 WHERE id = 2", "0 COMMIT"],
     "deleted": ["0 BEGIN", "0 DELETE FROM t WHERE id = 1", "1 SELECT * FROM t FOR UPDATE", "0 COMMIT"],
-    "duplicate": ["0 BEGIN", "0 INSERT INTO t VALUES (3, 0, 3)", "1 INSERT INTO t VALUES (4, 0, 3)", "0 COMMIT"],
-    "freed": ["0 BEGIN", "0 INSERT INTO t VALUES (3, 0, 3)", "1 INSERT INTO t VALUES (3, 1, 4)", "0 ROLLBACK"],
-    "unseen": ["0 BEGIN", "0 INSERT INTO t VALUES (3, 0, 3)", "1 UPDATE t SET n = 1 WHERE id = 3", "0 COMMIT"],
-    "swap": [f"1 {REPEATABLE}", "1 SELECT 1", "0 UPDATE t SET n = 1", "1 SELECT * FROM t", "1 SELECT n FROM t FOR UPDATE"],
+    "duplicate": [
+        "0 BEGIN",
+        "0 INSERT INTO t VALUES (3, 0, 3)",
+        "1 INSERT INTO t VALUES (4, 0, 3)",
+        "0 COMMIT",
+    ],
+    "freed": [
+        "0 BEGIN",
+        "0 INSERT INTO t VALUES (3, 0, 3)",
+        "1 INSERT INTO t VALUES (3, 1, 4)",
+        "0 ROLLBACK",
+    ],
+    "unseen": [
+        "0 BEGIN",
+        "0 INSERT INTO t VALUES (3, 0, 3)",
+        "1 UPDATE t SET n = 1 WHERE id = 3",
+        "0 COMMIT",
+    ],
+    "swap": [
+        f"1 {REPEATABLE}",
+        "1 SELECT 1",
+        "0 UPDATE t SET n = 1",
+        "1 SELECT * FROM t",
+        "1 SELECT n FROM t FOR UPDATE",
+    ],
     "truncated": ["0 BEGIN", "0 TRUNCATE t", "1 INSERT INTO t VALUES (1, 5, 5)", "0 COMMIT"],
     "dropped": ["0 BEGIN", "0 DROP TABLE t", "1 DELETE FROM t", "0 COMMIT"],
-    "nowait": ["0 BEGIN", "0 DELETE FROM t WHERE id = 1", "1 SELECT id FROM t FOR UPDATE SKIP LOCKED", "1 SELECT id FROM t FOR UPDATE NOWAIT"],
+    "nowait": [
+        "0 BEGIN",
+        "0 DELETE FROM t WHERE id = 1",
+        "1 SELECT id FROM t FOR UPDATE SKIP LOCKED",
+        "1 SELECT id FROM t FOR UPDATE NOWAIT",
+    ],
     "aborted": ["0 BEGIN", "0 UPDATE t SET n = 1", "1 UPDATE t SET n = 2", "0 SELECT 1 / 0", "0 COMMIT"],
 }
 

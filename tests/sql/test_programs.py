@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+
 from servers import POSTGRES, ROOT
 
 from .outcomes import connect, differences, empty
@@ -27,7 +28,9 @@ def restore(urls, release=37):
 def dump(url):
     """Returns a dump without its comments and its random key, with the rows of each table sorted."""
     text = re.sub(rb"(?m)^(--|\\(un)?restrict ).*\n", b"", run("pg_dump", url))
-    return re.sub(rb"(?s)(?<=FROM stdin;\n).*?(?=\\\.\n)", lambda rows: b"".join(sorted(rows[0].splitlines(True))), text)
+    return re.sub(
+        rb"(?s)(?<=FROM stdin;\n).*?(?=\\\.\n)", lambda rows: b"".join(sorted(rows[0].splitlines(True))), text
+    )
 
 
 @pytest.mark.parametrize("release", [28, 37])
@@ -48,8 +51,23 @@ def test_the_custom_format_and_a_single_transaction(urls):
 
 def test_psql_describes_alike(urls):
     restore(urls)
-    names = ["druid_segments", "druid_tasks", "druid_audit", "druid_audit_id_seq", "druid_pendingsegments_pkey"]
-    for command in [r"\dt", r"\di", r"\d", r"\ds", r"\dv", r"\dn", r"\df", *(rf"\d {name}" for name in names)]:
+    names = [
+        "druid_segments",
+        "druid_tasks",
+        "druid_audit",
+        "druid_audit_id_seq",
+        "druid_pendingsegments_pkey",
+    ]
+    for command in [
+        r"\dt",
+        r"\di",
+        r"\d",
+        r"\ds",
+        r"\dv",
+        r"\dn",
+        r"\df",
+        *(rf"\d {name}" for name in names),
+    ]:
         ours, theirs = (run("psql", url, "-c", command).decode() for url in urls)
         assert ours == theirs, command
     assert run("psql", urls[0], "-At", "-c", r"\l").startswith(b"druid|druid|UTF8|")
@@ -57,7 +75,9 @@ def test_psql_describes_alike(urls):
         assert b"druid" in run("psql", urls[0], "-c", command)
 
 
-@pytest.mark.parametrize("options", ["", "(FORMAT csv)", "(FORMAT csv, HEADER, DELIMITER ';', NULL 'none', QUOTE '''')"])
+@pytest.mark.parametrize(
+    "options", ["", "(FORMAT csv)", "(FORMAT csv, HEADER, DELIMITER ';', NULL 'none', QUOTE '''')"]
+)
 def test_copy_out_and_in(urls, options, tmp_path):
     rows = r"(1, 'a,b;c', '\x00ff'), (2, E'tab\t\"line\"\r\n\\.\n', ''), (3, '', NULL), (4, NULL, '\\'), (5, 'none', 'é')"
     script = f"""CREATE TABLE t (id int PRIMARY KEY, name text, payload bytea); INSERT INTO t VALUES {rows};
@@ -77,7 +97,11 @@ def test_pgbench_keeps_its_books(urls, mode):
             INSERT INTO pgbench_tellers SELECT n, 1, 0 FROM generate_series(1, 10) n;
             INSERT INTO pgbench_accounts SELECT n, 1, 0 FROM generate_series(1, 100000, 10) n""")
         assert b"processed: 200/200" in run("pgbench", urls[0], "--client=4", "--transactions=50", "-M", mode)
-        sums = ["sum(bbalance) FROM pgbench_branches", "sum(tbalance) FROM pgbench_tellers", "sum(delta) FROM pgbench_history"]
+        sums = [
+            "sum(bbalance) FROM pgbench_branches",
+            "sum(tbalance) FROM pgbench_tellers",
+            "sum(delta) FROM pgbench_history",
+        ]
         assert len({connection.execute(f"SELECT {it}").fetchone() for it in sums}) == 1
 
 
@@ -99,7 +123,10 @@ def test_what_an_operator_types(urls):
         ),
         ("UPDATE druid_segments SET used = false WHERE datasource = 'a' AND id = 'b'", "druid_segments_pkey"),
         ("DELETE FROM druid_tasklocks WHERE task_id = 'a'", "idx_druid_tasklocks_task_id"),
-        ("SELECT id FROM druid_tasks WHERE active ORDER BY created_date", "idx_druid_tasks_active_created_date"),
+        (
+            "SELECT id FROM druid_tasks WHERE active ORDER BY created_date",
+            "idx_druid_tasks_active_created_date",
+        ),
     ],
 )
 def test_explain_shows_the_index(urls, statement, index):

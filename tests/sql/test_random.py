@@ -23,7 +23,11 @@ class Generator:
         return self.random.choice(choices)
 
     def literal(self, kind):
-        values = {"n": ["0", "1", "2", "3", "-1"], "s": ["''", "'a'", "'ab'", "'B'", "'é'"], "b": ["true", "false"]}
+        values = {
+            "n": ["0", "1", "2", "3", "-1"],
+            "s": ["''", "'a'", "'ab'", "'B'", "'é'"],
+            "b": ["true", "false"],
+        }
         return self.pick(*values[kind], {"n": "NULL::int", "s": "NULL::text", "b": "NULL::bool"}[kind])
 
     def value(self, kind, tables, depth):
@@ -35,7 +39,13 @@ class Generator:
         source = f"FROM {self.pick('a', 'b')} {inner} WHERE {{w}}"
         forms = {
             "n": ["{n} + {n}", "{n} * {n}", "{n} % 3", "length({s})", f"SELECT count({inner}.n) {source}"],
-            "s": ["{s} || {s}", "upper({s})", "substr({s}, 2)", "{n}::text", f"SELECT max({inner}.s) {source}"],
+            "s": [
+                "{s} || {s}",
+                "upper({s})",
+                "substr({s}, 2)",
+                "{n}::text",
+                f"SELECT max({inner}.s) {source}",
+            ],
             "b": [
                 *[f"{{{of}}} {operator} {{{of}}}" for of in "ns" for operator in ["=", "=", "<>", "<", ">="]],
                 *["{b} AND {b}", "{b} AND {b}", "{b} OR {b}", "NOT {b}", "{n} IS NULL", "{s} LIKE 'a%'"],

@@ -35,7 +35,9 @@ pub fn for_each(path: &Path, mut visit: impl FnMut(Entry) -> anyhow::Result<()>)
         unused += usize::from(!entry.used);
         if entry.used { visit(entry) } else { Ok(()) }
     };
-    Values { file, buffer: Vec::new(), at: 0 }.for_each(visit_value).with_context(|| path.display().to_string())?;
+    Values { file, buffer: Vec::new(), at: 0 }
+        .for_each(visit_value)
+        .with_context(|| path.display().to_string())?;
     Ok(unused)
 }
 
@@ -55,7 +57,10 @@ impl Values {
         let is_array = self.skip(b'[')?;
         let mut count = 0;
         while if is_array { !self.skip(b']')? } else { self.peek()?.is_some() } {
-            ensure!(!is_array || count == 0 || self.skip(b',')?, "it is not valid JSON: expected `,` or `]` after segment {count}");
+            ensure!(
+                !is_array || count == 0 || self.skip(b',')?,
+                "it is not valid JSON: expected `,` or `]` after segment {count}"
+            );
             count += 1;
             self.next(&mut visit).with_context(|| format!("segment {count}"))?;
         }

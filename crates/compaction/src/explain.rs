@@ -9,19 +9,25 @@ use dolmen_planner::{Input, Plan, timeline_of};
 use dolmen_proto::{ExplainCompactionRequest, Explanation};
 use dolmen_store::Reader;
 
+use crate::druid;
 use crate::jobs::{Job, Stage};
 use crate::planning::{Survey, indexing_states};
 use crate::settings::{self, Settings};
 use crate::supervisors::{self, Supervisor};
 use crate::tables::{self, JOBS};
-use crate::druid;
 
 /// Explains each interval that has data or a job, the newest first. Neighbours that have no job, and stand
 /// alike, are one.
-pub fn explain(reader: &Reader, request: &ExplainCompactionRequest, now: Instant) -> Result<Listing<Explanation>> {
+pub fn explain(
+    reader: &Reader,
+    request: &ExplainCompactionRequest,
+    now: Instant,
+) -> Result<Listing<Explanation>> {
     let datasource = input::required("datasource", &request.datasource)?;
-    let supervisor = Supervisor::all(reader, datasource)?.pop().ok_or_else(|| supervisors::missing(datasource))?;
-    let spec = supervisor.parse(&settings::context(reader)?).map_err(supervisors::invalid)?.with_suspended(false);
+    let supervisor =
+        Supervisor::all(reader, datasource)?.pop().ok_or_else(|| supervisors::missing(datasource))?;
+    let spec =
+        supervisor.parse(&settings::context(reader)?).map_err(supervisors::invalid)?.with_suspended(false);
     let survey = Survey::around(reader, datasource, Interval::ETERNITY)?;
     let input = Input {
         segments: &survey.segments,
@@ -34,22 +40,37 @@ pub fn explain(reader: &Reader, request: &ExplainCompactionRequest, now: Instant
 
     let mut lines = BTreeMap::new();
     let mut say = |interval: Interval, state: &str, reason: String, job_id: String| {
-        lines.insert(Reverse(interval), Explanation { state: state.into(), reason, job_id, interval: String::new() });
+        lines.insert(
+            Reverse(interval),
+            Explanation { state: state.into(), reason, job_id, interval: String::new() },
+        );
     };
     for slice in timeline_of(&spec, &survey.segments).slices().iter().filter(|_| !plan.tiers.is_empty()) {
         if !plan.tiers.iter().any(|tier| tier.range.overlaps(slice.interval)) {
-            say(slice.interval, "waiting", "it is too new for any rule, or within the skip offset".into(), String::new());
+            say(
+                slice.interval,
+                "waiting",
+                "it is too new for any rule, or within the skip offset".into(),
+                String::new(),
+            );
         }
     }
     plan.done.iter().for_each(|&interval| say(interval, "done", done(&plan, interval), String::new()));
     plan.skipped.iter().for_each(|it| say(it.interval, "skipped", it.reason.to_string(), String::new()));
-    survey.unreadable.iter().for_each(|(interval, problem)| say(*interval, "skipped", problem.clone(), String::new()));
-    plan.jobs.iter().for_each(|job| say(job.interval, "waiting", format!("{}; {obstacle}", job.reason), String::new()));
+    survey
+        .unreadable
+        .iter()
+        .for_each(|(interval, problem)| say(*interval, "skipped", problem.clone(), String::new()));
+    plan.jobs
+        .iter()
+        .for_each(|job| say(job.interval, "waiting", format!("{}; {obstacle}", job.reason), String::new()));
     for row in tables::rows(reader, JOBS, |query| query.equals("datasource", datasource))? {
         let job = Job::read(&row?)?;
         let state = if job.stage == Stage::Parked { "failing" } else { job.state() };
         let reason = match (&job.stage, job.note()) {
-            (Stage::Waiting, note) => format!("{}; {}", job.reason(), input::given(&note).unwrap_or(&obstacle)),
+            (Stage::Waiting, note) => {
+                format!("{}; {}", job.reason(), input::given(&note).unwrap_or(&obstacle))
+            }
             (_, note) => note,
         };
         say(job.interval, state, reason, job.id);
@@ -62,7 +83,9 @@ pub fn explain(reader: &Reader, request: &ExplainCompactionRequest, now: Instant
             _ => merged.push((interval, line)),
         }
     }
-    Ok(Box::new(merged.into_iter().map(|(interval, line)| Ok(Explanation { interval: interval.to_string(), ..line }))))
+    Ok(Box::new(
+        merged.into_iter().map(|(interval, line)| Ok(Explanation { interval: interval.to_string(), ..line })),
+    ))
 }
 
 fn done(plan: &Plan, interval: Interval) -> String {
@@ -81,5 +104,7 @@ fn obstacle(reader: &Reader, supervisor: &Supervisor) -> Result<String> {
         true => "no worker has taken it, and no Druid is set (`dolmen compaction settings --overlord URL`)",
         false => "it waits for a free slot, and for any task that has locked its interval",
     };
-    Ok(druid::rival(reader, &supervisor.datasource)?.or(supervisor.status.obstacle.clone()).unwrap_or(usual.into()))
+    Ok(druid::rival(reader, &supervisor.datasource)?
+        .or(supervisor.status.obstacle.clone())
+        .unwrap_or(usual.into()))
 }

@@ -84,7 +84,8 @@ pub async fn set(
     let changes = input::json_object("changes", &request.changes)?;
     let tables = tables::lock(transaction).await?;
     let reader = transaction.reader().await?;
-    let mut fields: Map<String, Value> = input::json_object(NAME, reader.setting(NAME).unwrap_or("{}").as_bytes())?;
+    let mut fields: Map<String, Value> =
+        input::json_object(NAME, reader.setting(NAME).unwrap_or("{}").as_bytes())?;
     fields.extend(changes);
     fields.retain(|_, value| !value.is_null());
     let json = Value::Object(fields);

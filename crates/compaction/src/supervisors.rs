@@ -64,8 +64,16 @@ impl Supervisor {
         rows.map(|row| Supervisor::read(row?)).collect()
     }
 
-    pub async fn lock(transaction: &mut Transaction, tables: &Tables, datasource: &str) -> Result<Option<Supervisor>> {
-        transaction.get_for_update(&tables.supervisors, &[datasource.into()]).await?.map(Supervisor::read).transpose()
+    pub async fn lock(
+        transaction: &mut Transaction,
+        tables: &Tables,
+        datasource: &str,
+    ) -> Result<Option<Supervisor>> {
+        transaction
+            .get_for_update(&tables.supervisors, &[datasource.into()])
+            .await?
+            .map(Supervisor::read)
+            .transpose()
     }
 
     pub async fn save(&self, transaction: &mut Transaction, tables: &Tables) -> Result<()> {
@@ -102,9 +110,13 @@ pub(crate) fn missing(datasource: &str) -> Error {
 }
 
 /// Stores a spec, in place of the datasource's earlier one.
-pub async fn submit(transaction: &mut Transaction, request: &SubmitCompactionRequest) -> Result<SubmitCompactionResponse> {
+pub async fn submit(
+    transaction: &mut Transaction,
+    request: &SubmitCompactionRequest,
+) -> Result<SubmitCompactionResponse> {
     let tables = tables::lock(transaction).await?;
-    let spec = Spec::parse(&request.spec, &settings::context(&transaction.reader().await?)?).map_err(invalid)?;
+    let spec =
+        Spec::parse(&request.spec, &settings::context(&transaction.reader().await?)?).map_err(invalid)?;
     if let Err(SkipReason::Invalid(cause)) = spec.tiers(input::now(transaction), None) {
         return Err(invalid(cause));
     }
@@ -129,10 +141,14 @@ pub async fn submit(transaction: &mut Transaction, request: &SubmitCompactionReq
 }
 
 /// Suspends a supervisor, or resumes it.
-pub async fn suspend(transaction: &mut Transaction, request: &SuspendCompactionRequest) -> Result<SuspendCompactionResponse> {
+pub async fn suspend(
+    transaction: &mut Transaction,
+    request: &SuspendCompactionRequest,
+) -> Result<SuspendCompactionResponse> {
     let datasource = input::required("datasource", &request.datasource)?;
     let tables = tables::lock(transaction).await?;
-    let mut supervisor = Supervisor::lock(transaction, &tables, datasource).await?.ok_or_else(|| missing(datasource))?;
+    let mut supervisor =
+        Supervisor::lock(transaction, &tables, datasource).await?.ok_or_else(|| missing(datasource))?;
     supervisor.status.is_suspended = request.suspended;
     let r#type = if request.suspended { "compaction.suspend" } else { "compaction.resume" };
     audit::record(transaction, &request.audit, Subject { r#type, key: datasource }, &supervisor.spec).await?;
@@ -141,7 +157,10 @@ pub async fn suspend(transaction: &mut Transaction, request: &SuspendCompactionR
 }
 
 /// Removes a datasource's spec and its jobs.
-pub async fn terminate(transaction: &mut Transaction, request: &TerminateCompactionRequest) -> Result<TerminateCompactionResponse> {
+pub async fn terminate(
+    transaction: &mut Transaction,
+    request: &TerminateCompactionRequest,
+) -> Result<TerminateCompactionResponse> {
     let datasource = input::required("datasource", &request.datasource)?;
     let tables = tables::lock(transaction).await?;
     let row = transaction.get_for_update(&tables.supervisors, &[datasource.into()]).await?;
@@ -149,7 +168,10 @@ pub async fn terminate(transaction: &mut Transaction, request: &TerminateCompact
     transaction.delete(&row).await?;
     let subject = Subject { r#type: "compaction.terminate", key: datasource };
     audit::record(transaction, &request.audit, subject, &row.bytes("spec")?).await?;
-    Ok(TerminateCompactionResponse { count: jobs::withdraw(transaction, &tables, datasource).await?, revision: 0 })
+    Ok(TerminateCompactionResponse {
+        count: jobs::withdraw(transaction, &tables, datasource).await?,
+        revision: 0,
+    })
 }
 
 /// Has some supervisors planned again in a new context, which is refused if one of them is invalid in it.
@@ -161,7 +183,10 @@ pub(crate) async fn plan_again(
 ) -> Result<()> {
     for supervisor in Supervisor::all_guarded(transaction, tables).await?.into_iter().filter(is_affected) {
         if let Err(cause) = supervisor.parse(context) {
-            return Err(Error::Refused(format!("that would break the supervisor of {}: {cause}", supervisor.datasource)));
+            return Err(Error::Refused(format!(
+                "that would break the supervisor of {}: {cause}",
+                supervisor.datasource
+            )));
         }
         supervisor.save_for_planning(transaction, tables).await?;
     }

@@ -41,7 +41,8 @@ pub(crate) async fn lock(transaction: &mut Transaction) -> Result<Tables> {
     let jobs = TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"])
         .index("compaction_jobs_state", &["state"])
         .index("compaction_jobs_queue", &["datasource", "urgency", "start_ms", "end_ms"]);
-    let templates = TableSpec::new(SCHEMA, TEMPLATES, vec![text("id"), text("type"), json("payload")], &["id"]);
+    let templates =
+        TableSpec::new(SCHEMA, TEMPLATES, vec![text("id"), text("type"), json("payload")], &["id"]);
 
     transaction.lock_name("compaction").await?;
     Ok(Tables {
@@ -53,7 +54,8 @@ pub(crate) async fn lock(transaction: &mut Transaction) -> Result<Tables> {
 
 /// Lists the rows of one of these tables that a query picks.
 pub(crate) fn rows(reader: &Reader, name: &str, narrow: impl FnOnce(Query) -> Query) -> Result<Listing<Row>> {
-    let cursor = reader.table(SCHEMA, name).map(|table| reader.scan(&narrow(Query::new(&table)))).transpose()?;
+    let cursor =
+        reader.table(SCHEMA, name).map(|table| reader.scan(&narrow(Query::new(&table)))).transpose()?;
     Ok(Box::new(cursor.into_iter().flatten().map(|row| Ok(row?))))
 }
 
@@ -77,7 +79,8 @@ pub(crate) struct Term {
 
 impl Term {
     pub async fn begin(&self) -> Result<(Transaction, Tables)> {
-        let mut transaction = self.store.begin(Actor::internal("compaction"), Isolation::ReadCommitted).await?;
+        let mut transaction =
+            self.store.begin(Actor::internal("compaction"), Isolation::ReadCommitted).await?;
         let tables = lock(&mut transaction).await?;
         Ok((transaction, tables))
     }

@@ -11,9 +11,9 @@ use dolmen_proto::{
 };
 use dolmen_store::{Reader, Transaction};
 
+use crate::settings;
 use crate::supervisors::{self, Supervisor};
 use crate::tables::{self, TEMPLATES};
-use crate::settings;
 
 /// A template is read through SQL by its id, and PostgreSQL's parser cuts longer names short.
 const ID_BYTES_MAX: usize = 63;
@@ -31,7 +31,9 @@ fn users(supervisors: &[Supervisor], id: &str) -> Vec<String> {
 pub async fn put(transaction: &mut Transaction, request: &PutTemplateRequest) -> Result<PutTemplateResponse> {
     let id = input::required("id", &request.id)?;
     if id.len() > ID_BYTES_MAX || id.contains(char::is_control) {
-        return Err(Error::Invalid(format!("a template's id has up to {ID_BYTES_MAX} bytes, and no control characters")));
+        return Err(Error::Invalid(format!(
+            "a template's id has up to {ID_BYTES_MAX} bytes, and no control characters"
+        )));
     }
     let tables = tables::lock(transaction).await?;
     let mut context = settings::context(&transaction.reader().await?)?;
@@ -46,14 +48,20 @@ pub async fn put(transaction: &mut Transaction, request: &PutTemplateRequest) ->
 }
 
 /// Deletes a template that no supervisor uses.
-pub async fn delete(transaction: &mut Transaction, request: &DeleteTemplateRequest) -> Result<DeleteTemplateResponse> {
+pub async fn delete(
+    transaction: &mut Transaction,
+    request: &DeleteTemplateRequest,
+) -> Result<DeleteTemplateResponse> {
     let id = input::required("id", &request.id)?;
     let tables = tables::lock(transaction).await?;
     let row = transaction.get_for_update(&tables.templates, &[id.into()]).await?;
     let row = row.ok_or_else(|| Error::NotFound(format!("template {id:?}")))?;
     let users = users(&Supervisor::all_guarded(transaction, &tables).await?, id);
     if !users.is_empty() {
-        return Err(Error::Refused(format!("template {id:?} is in use by the supervisor of {}", users.join(", "))));
+        return Err(Error::Refused(format!(
+            "template {id:?} is in use by the supervisor of {}",
+            users.join(", ")
+        )));
     }
     transaction.delete(&row).await?;
     let subject = Subject { r#type: "compaction.template.delete", key: id };

@@ -21,11 +21,12 @@ const LEASE_SECONDS_MAX: u32 = 3600;
 /// Takes the next job that can run.
 pub async fn lease(transaction: &mut Transaction, request: &LeaseJobRequest) -> Result<LeaseJobResponse> {
     let worker = format!("{:.200}", input::required("worker", &request.worker)?);
-    let length_ms = 1000 * i64::from(match request.seconds {
-        0 => LEASE_SECONDS_USUAL,
-        seconds @ ..=LEASE_SECONDS_MAX => seconds,
-        _ => return Err(Error::Invalid(format!("a lease lasts up to {LEASE_SECONDS_MAX} seconds"))),
-    });
+    let length_ms = 1000
+        * i64::from(match request.seconds {
+            0 => LEASE_SECONDS_USUAL,
+            seconds @ ..=LEASE_SECONDS_MAX => seconds,
+            _ => return Err(Error::Invalid(format!("a lease lasts up to {LEASE_SECONDS_MAX} seconds"))),
+        });
     let tables = tables::lock(transaction).await?;
     let (reader, now_ms) = (transaction.reader().await?, transaction.now_ms());
     let leases = Job::running(&reader)?.iter().filter_map(lease_of).count();
@@ -38,9 +39,21 @@ pub async fn lease(transaction: &mut Transaction, request: &LeaseJobRequest) -> 
     let token = reader.revision() + 1;
     let version = version_after(inputs.iter().map(|it| it.version()).max().unwrap_or_default(), token);
     let digest = jobs::digest(inputs.iter().copied());
-    let lease = Lease { worker, token, length_ms, expires_ms: now_ms + length_ms, inputs: digest, version: version.clone() };
+    let lease = Lease {
+        worker,
+        token,
+        length_ms,
+        expires_ms: now_ms + length_ms,
+        inputs: digest,
+        version: version.clone(),
+    };
     queue::start(transaction, &tables, &mut job, Runner::Worker(lease)).await?;
-    Ok(LeaseJobResponse { job: Some(job.describe(inputs.iter().map(|it| it.id()).collect())), token, version, revision: 0 })
+    Ok(LeaseJobResponse {
+        job: Some(job.describe(inputs.iter().map(|it| it.id()).collect())),
+        token,
+        version,
+        revision: 0,
+    })
 }
 
 /// Returns a version just above another, so that whatever Druid writes later, by its clock, hides it.
@@ -72,7 +85,9 @@ async fn held(transaction: &mut Transaction, job_id: &str, token: u64) -> Result
     {
         return Ok((tables, job, lease));
     }
-    Err(Error::Refused(format!("token {token} holds no lease on job {job_id:.255}; it has run out, or the job has been stopped")))
+    Err(Error::Refused(format!(
+        "token {token} holds no lease on job {job_id:.255}; it has run out, or the job has been stopped"
+    )))
 }
 
 /// Renews a lease.
@@ -94,42 +109,69 @@ pub async fn fail(transaction: &mut Transaction, request: &FailJobRequest) -> Re
 }
 
 /// Publishes a job's result, and ends it.
-pub async fn complete(transaction: &mut Transaction, request: &CompleteJobRequest) -> Result<CompleteJobResponse> {
+pub async fn complete(
+    transaction: &mut Transaction,
+    request: &CompleteJobRequest,
+) -> Result<CompleteJobResponse> {
     let (tables, job, lease) = held(transaction, &request.job_id, request.token).await?;
     let (mut output, mut stamped) = (Vec::new(), Vec::new());
     for given in &request.segments {
-        let SegmentPayload { segment, bytes } = SegmentPayload::check(&given.payload)?.with_fingerprint(job.work.fingerprint())?;
-        if segment.data_source() != job.datasource || segment.version() != lease.version || !job.interval.contains(segment.interval()) {
+        let SegmentPayload { segment, bytes } =
+            SegmentPayload::check(&given.payload)?.with_fingerprint(job.work.fingerprint())?;
+        if segment.data_source() != job.datasource
+            || segment.version() != lease.version
+            || !job.interval.contains(segment.interval())
+        {
             let Job { datasource, interval, .. } = job;
             let id = segment.id();
-            return Err(Error::Invalid(format!("segment {id} must be of {datasource}, within {interval}, and of version {}", lease.version)));
+            return Err(Error::Invalid(format!(
+                "segment {id} must be of {datasource}, within {interval}, and of version {}",
+                lease.version
+            )));
         }
         output.push(segment);
         stamped.push(NewSegment { payload: bytes.into(), ..given.clone() });
     }
     segments::lock_datasource(transaction, &job.datasource).await?;
     check_nothing_is_lost(transaction, &job, &lease, &output).await?;
-    segments::publish(transaction, &PublishSegmentsRequest { segments: stamped, ..Default::default() }).await?;
+    segments::publish(transaction, &PublishSegmentsRequest { segments: stamped, ..Default::default() })
+        .await?;
     queue::end(transaction, &tables, job, Outcome::Succeeded).await?;
     Ok(Default::default())
 }
 
 /// Refuses output that would hide rows which the worker has not read, or leave some of those that it has.
-async fn check_nothing_is_lost(transaction: &mut Transaction, job: &Job, lease: &Lease, output: &[Segment]) -> Result<()> {
+async fn check_nothing_is_lost(
+    transaction: &mut Transaction,
+    job: &Job,
+    lease: &Lease,
+    output: &[Segment],
+) -> Result<()> {
     let table = dolmen_druid::tables::open(transaction, &SEGMENTS).await?;
-    let used = overlap::guarded(transaction, of_datasource(&table, &job.datasource, true), job.interval).await?;
+    let used =
+        overlap::guarded(transaction, of_datasource(&table, &job.datasource, true), job.interval).await?;
     let used = segments::parse_all(&used)?;
     if jobs::digest(visible(&used, job)) != lease.inputs {
-        return Err(Error::Refused(format!("the segments in {} have changed since the job was leased", job.interval)));
+        return Err(Error::Refused(format!(
+            "the segments in {} have changed since the job was leased",
+            job.interval
+        )));
     }
     for row in pending::overlapping(transaction, &job.datasource, job.interval).await? {
         let id = row.segment.id();
-        if id.version < lease.version && transaction.get_for_update(&table, &[id.to_string().into()]).await?.is_none() {
-            return Err(Error::Refused(format!("segment {id} is allocated and not yet published, and the result would hide it")));
+        if id.version < lease.version
+            && transaction.get_for_update(&table, &[id.to_string().into()]).await?.is_none()
+        {
+            return Err(Error::Refused(format!(
+                "segment {id} is allocated and not yet published, and the result would hide it"
+            )));
         }
     }
     match visible(used.iter().chain(output), job).into_iter().find(|it| it.version() != lease.version) {
-        Some(left) => Err(Error::Invalid(format!("segment {} would stay visible; a partition or a tombstone is missing", left.id()))),
+        Some(left) => Err(Error::Invalid(format!(
+            "segment {} would stay visible; a partition or a tombstone is missing",
+            left.id()
+        ))),
         None => Ok(()),
     }
 }

@@ -31,7 +31,8 @@ pub(crate) fn clauses(filter: &Value) -> Vec<&Value> {
 /// were any such.
 pub(crate) fn for_task(state: &Value, has_had: impl Fn(&Value) -> bool) -> (Value, bool) {
     let transform = &state["transformSpec"];
-    let (dropped, kept): (Vec<&Value>, Vec<&Value>) = clauses(&transform["filter"]).into_iter().partition(|it| has_had(it));
+    let (dropped, kept): (Vec<&Value>, Vec<&Value>) =
+        clauses(&transform["filter"]).into_iter().partition(|it| has_had(it));
     let mut filter = keeping_all_but(kept.into_iter().cloned().collect());
     if let Some(removed) = filter.get_mut("field") {
         *removed = json!({"type": "istrue", "field": removed.take()});
@@ -39,7 +40,8 @@ pub(crate) fn for_task(state: &Value, has_had: impl Fn(&Value) -> bool) -> (Valu
     // A column goes if a dropped clause may have used it, and nothing that stays can.
     let mut columns = transform["virtualColumns"].as_array().cloned().unwrap_or_default();
     let expressions: Vec<&Value> = columns.iter().map(|column| &column["expression"]).collect();
-    let (dropped_text, kept_text) = (json!(dropped).to_string(), json!([filter, state["partitionsSpec"], expressions]).to_string());
+    let (dropped_text, kept_text) =
+        (json!(dropped).to_string(), json!([filter, state["partitionsSpec"], expressions]).to_string());
     columns.retain(|column| {
         let name = column["name"].to_string();
         !dropped_text.contains(&name) || kept_text.contains(name.trim_matches('"'))

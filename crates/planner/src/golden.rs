@@ -16,7 +16,8 @@ use crate::{Context, Input, Job, Plan, SkipReason, Spec, deletions, plan};
 
 /// Checks every case of a kind, and names all that fail.
 fn check_all(kind: &str, count: usize, check: fn(&Value)) {
-    let lines = BufReader::new(GzDecoder::new(&include_bytes!("../tests/data/druid-37.jsonl.gz")[..])).lines();
+    let lines =
+        BufReader::new(GzDecoder::new(&include_bytes!("../tests/data/druid-37.jsonl.gz")[..])).lines();
     let cases = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     let cases: Vec<Value> = cases.filter(|case| case["kind"] == kind).collect();
     assert_eq!(cases.len(), count);
@@ -30,7 +31,11 @@ fn fingerprints_match_druids() {
         let (name, answer) = (case["dataSource"].as_str().unwrap(), &case["answer"]);
         let json = match case.get("state") {
             Some(state) => fingerprint::hashed(state, &State::read(&Node::root(state)).unwrap()).to_string(),
-            None => crate::spec::plain::target(&Node::root(&case["config"]), Default::default()).unwrap().requested,
+            None => {
+                crate::spec::plain::target(&Node::root(&case["config"]), Default::default())
+                    .unwrap()
+                    .requested
+            }
         };
         assert_eq!(json, answer["json"].as_str().unwrap());
         assert_eq!(fingerprint::of(name, &json), answer["fingerprint"]);
@@ -52,9 +57,11 @@ fn check_plan(case: &Value) {
         Err(error) => return assert!(is_refused, "{error}"),
     };
     let payloads = case["segments"].as_array().unwrap().iter();
-    let segments: Vec<Segment> = payloads.map(|json| Segment::parse(json.to_string().as_bytes()).unwrap()).collect();
+    let segments: Vec<Segment> =
+        payloads.map(|json| Segment::parse(json.to_string().as_bytes()).unwrap()).collect();
     let states = case["indexingStates"].as_object().into_iter().flatten();
-    let states: BTreeMap<_, _> = states.map(|(key, state)| (key.clone(), state.to_string().into_bytes())).collect();
+    let states: BTreeMap<_, _> =
+        states.map(|(key, state)| (key.clone(), state.to_string().into_bytes())).collect();
     let input = Input { segments: &segments, indexing_states: &states, ..Input::default() };
     let plan = plan(&spec, input, case["now"].as_str().unwrap().parse().unwrap());
     assert_eq!(plan.skipped.iter().any(|it| matches!(it.reason, SkipReason::Invalid(_))), is_refused);
@@ -107,10 +114,15 @@ fn check_task(case: &Value, job: &Job, expected: &Value) {
     }
     let input = |task: &Value| {
         let input = &task["ioConfig"]["inputSpec"];
-        (from_value::<Interval>(input["interval"].clone()).unwrap(), input["segments"].as_array().map(Vec::len))
+        (
+            from_value::<Interval>(input["interval"].clone()).unwrap(),
+            input["segments"].as_array().map(Vec::len),
+        )
     };
     assert_eq!(input(ours), input(druids));
-    let field_of = |task: &Value| task["context"]["compactionReason"].as_str().unwrap().split('\'').nth(1).map(str::to_owned);
+    let field_of = |task: &Value| {
+        task["context"]["compactionReason"].as_str().unwrap().split('\'').nth(1).map(str::to_owned)
+    };
     if let Some(field) = field_of(druids) {
         assert_eq!(field_of(ours), Some(field));
     }
@@ -136,7 +148,8 @@ fn settings_of(task: &Value, deletes: bool) -> State {
     settings["partitionsSpec"] = task["tuningConfig"]["partitionsSpec"].clone();
     settings["indexSpec"] = task["tuningConfig"]["indexSpec"].clone();
     if deletes {
-        let mut clauses: Vec<Value> = deletions::clauses(&task["transformSpec"]["filter"]).into_iter().cloned().collect();
+        let mut clauses: Vec<Value> =
+            deletions::clauses(&task["transformSpec"]["filter"]).into_iter().cloned().collect();
         clauses.sort_by_key(|clause| clause["type"].to_string());
         settings["transformSpec"]["filter"] = deletions::keeping_all_but(clauses);
     }

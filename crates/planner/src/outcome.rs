@@ -171,7 +171,10 @@ impl fmt::Display for SkipReason {
             SkipReason::Invalid(cause) => write!(f, "{cause}"),
             SkipReason::Excluded { by } => write!(f, "it overlaps {by}, which is in skipIntervals"),
             SkipReason::NotFragmented { count, bytes } => {
-                write!(f, "its {count} uncompacted segments of {bytes} bytes are not fragmented enough for the policy")
+                write!(
+                    f,
+                    "its {count} uncompacted segments of {bytes} bytes are not fragmented enough for the policy"
+                )
             }
             SkipReason::Unbounded { segment } => write!(f, "a segment has the unbounded interval {segment}"),
             SkipReason::Unbucketable(cause) => write!(f, "{cause}"),

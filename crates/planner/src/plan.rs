@@ -38,7 +38,9 @@ pub fn plan<'a>(spec: &Spec, input: Input<'a>, now: Instant) -> Plan<'a> {
     let timeline = timeline_of(spec, input.segments);
     match spec.tiers(now, end_of_data(&timeline)) {
         Ok(tiers) => plan_tiers(spec, tiers, &timeline, input),
-        Err(reason) => Plan { skipped: vec![Skipped { interval: Interval::ETERNITY, reason }], ..Plan::default() },
+        Err(reason) => {
+            Plan { skipped: vec![Skipped { interval: Interval::ETERNITY, reason }], ..Plan::default() }
+        }
     }
 }
 
@@ -59,7 +61,9 @@ pub fn end_of_data(timeline: &Timeline<'_>) -> Option<Instant> {
 pub fn whole_buckets(tiers: &[Tier], part: Interval) -> Interval {
     let widened = tiers.iter().filter(|tier| tier.range.overlaps(part)).map(|tier| {
         let shared = common(part, tier.range);
-        tier.granularity().map_or(Ok(shared), |granularity| granularity.widen(shared)).unwrap_or(Interval::ETERNITY)
+        tier.granularity()
+            .map_or(Ok(shared), |granularity| granularity.widen(shared))
+            .unwrap_or(Interval::ETERNITY)
     });
     widened.fold(part, Interval::span)
 }
@@ -125,7 +129,8 @@ impl<'a> Search<'_, 'a> {
         let rating = self.spec.policy.rate(&uncompacted, bytes)?;
 
         // The task reads all that is visible in its interval, which can be more than called for it.
-        let read: Vec<&Segment> = self.timeline.visible_in(interval).into_iter().map(|at| self.timeline.segment(at)).collect();
+        let read: Vec<&Segment> =
+            self.timeline.visible_in(interval).into_iter().map(|at| self.timeline.segment(at)).collect();
         let (transform, is_pruned) = if target.deletes {
             let applied = if is_suspect { Vec::new() } else { self.judge.deletions_applied(&read) };
             deletions::for_task(&target.json, |clause| Judge::is_among(clause, &applied))
@@ -135,7 +140,16 @@ impl<'a> Search<'_, 'a> {
         let is_enclosed = read.iter().all(|segment| interval.contains(segment.interval()));
         let is_minor = rating.is_minor && is_enclosed && target.engine == Engine::Msq && target.sql.is_none();
         let minor = is_minor.then_some(&uncompacted[..]);
-        let order = Order { data_source: self.spec.data_source(), interval, target, reason: &reason, transform, read: &read, is_enclosed, minor };
+        let order = Order {
+            data_source: self.spec.data_source(),
+            interval,
+            target,
+            reason: &reason,
+            transform,
+            read: &read,
+            is_enclosed,
+            minor,
+        };
         let (task, destroys) = (order.task(), order.destroys());
         Ok(Some(Job {
             interval,
@@ -170,5 +184,6 @@ impl<'a> Search<'_, 'a> {
 /// Returns whether segments have been appended to a chunk that was compacted.
 fn has_late_data(segments: &[&Segment]) -> bool {
     let mut chunks = segments.chunk_by(|a, b| (a.interval(), a.version()) == (b.interval(), b.version()));
-    chunks.any(|chunk| chunk.iter().any(|it| it.was_compacted()) && !chunk.iter().all(|it| it.was_compacted()))
+    chunks
+        .any(|chunk| chunk.iter().any(|it| it.was_compacted()) && !chunk.iter().all(|it| it.was_compacted()))
 }

@@ -59,12 +59,17 @@ impl Policy {
         let Policy::MostFragmentedFirst(limits) = self else { return Ok(Rating::default()) };
         let (count, bytes) = (uncompacted.len() as u64, bytes_of(uncompacted));
         let (average, average_max) = (bytes / count, limits.max_average_uncompacted_bytes_per_segment);
-        if count < limits.min_uncompacted_count || bytes < limits.min_uncompacted_bytes || average > average_max {
+        if count < limits.min_uncompacted_count
+            || bytes < limits.min_uncompacted_bytes
+            || average > average_max
+        {
             return Err(SkipReason::NotFragmented { count, bytes });
         }
-        let share = u128::from(limits.min_uncompacted_bytes_percent_for_full_compaction) * u128::from(all_bytes);
+        let share =
+            u128::from(limits.min_uncompacted_bytes_percent_for_full_compaction) * u128::from(all_bytes);
         Ok(Rating {
-            urgency: (limits.min_uncompacted_count.saturating_mul(average_max) / average.max(1)).saturating_add(count),
+            urgency: (limits.min_uncompacted_count.saturating_mul(average_max) / average.max(1))
+                .saturating_add(count),
             is_minor: 100 * u128::from(bytes) < share,
         })
     }

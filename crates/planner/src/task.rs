@@ -93,25 +93,36 @@ impl Order<'_> {
         let Target { json: given, state, sql, .. } = self.target;
         let losses = [
             (!self.transform["filter"].is_null(), "deletes rows"),
-            (state.query_granularity.as_ref().is_some_and(|it| *it != Granularity::NONE), "coarsens timestamps"),
+            (
+                state.query_granularity.as_ref().is_some_and(|it| *it != Granularity::NONE),
+                "coarsens timestamps",
+            ),
             (state.rollup == Some(true), "rolls up rows"),
-            (!given["dimensionsSpec"]["dimensions"].is_null() || !given["metricsSpec"].is_null(), "drops unlisted columns"),
+            (
+                !given["dimensionsSpec"]["dimensions"].is_null() || !given["metricsSpec"].is_null(),
+                "drops unlisted columns",
+            ),
             (sql.is_some(), "drops what its query omits"),
         ];
         losses.into_iter().filter(|(is_so, _)| *is_so).map(|(_, loss)| loss).collect()
     }
 
     fn input(&self) -> Value {
-        let Some(segments) = self.minor else { return json!({"type": "interval", "interval": self.interval}) };
-        let describe = |it: &&Segment| json!({"itvl": it.interval(), "ver": it.version(), "part": it.partition()});
+        let Some(segments) = self.minor else {
+            return json!({"type": "interval", "interval": self.interval});
+        };
+        let describe =
+            |it: &&Segment| json!({"itvl": it.interval(), "ver": it.version(), "part": it.partition()});
         json!({"type": "minor", "interval": self.interval, "segments": Value::from_iter(segments.iter().map(describe))})
     }
 
     /// Without tombstones, old rows stay visible in a bucket that ends up empty, and its job never ends.
     fn drops_existing(&self) -> bool {
-        let is_split = |it: &&Segment| self.target.granularity().is_some_and(|granularity| {
-            granularity.widen(it.interval()).is_ok_and(|buckets| !granularity.is_aligned(buckets))
-        });
+        let is_split = |it: &&Segment| {
+            self.target.granularity().is_some_and(|granularity| {
+                granularity.widen(it.interval()).is_ok_and(|buckets| !granularity.is_aligned(buckets))
+            })
+        };
         let may_end_up_empty = || !self.transform["filter"].is_null() || self.read.iter().any(is_split);
         // A native task claims the span of its inputs, so it could put tombstones over time that it has not read.
         self.target.engine == Engine::Msq
@@ -126,7 +137,8 @@ impl Order<'_> {
         tuning["type"] = "index_parallel".into();
         tuning["partitionsSpec"] = given["partitionsSpec"].clone();
         tuning["indexSpec"] = given["indexSpec"].clone();
-        tuning["forceGuaranteedRollup"] = (!matches!(state.partitions, None | Some(Partitions::Dynamic { .. }))).into();
+        tuning["forceGuaranteedRollup"] =
+            (!matches!(state.partitions, None | Some(Partitions::Dynamic { .. }))).into();
         if tuning["appendableIndexSpec"].is_null() {
             // Rows that were aggregated before have the metrics, and no longer the columns that they came from.
             let has_metrics = !given["metricsSpec"].is_null();

@@ -35,7 +35,11 @@ impl Catalog {
 
     /// Returns the catalog after a commit that wrote some definitions, and removed others for good. Dropped
     /// tables stay for as long as history does, so there can be too many to read again each time.
-    pub fn changed(&self, snapshot: &dyn Snapshot, definitions: &[(TableId, Option<Arc<Table>>)]) -> io::Result<Catalog> {
+    pub fn changed(
+        &self,
+        snapshot: &dyn Snapshot,
+        definitions: &[(TableId, Option<Arc<Table>>)],
+    ) -> io::Result<Catalog> {
         let mut catalog = self.clone();
         for (id, _) in definitions {
             if let Some(old) = catalog.tables.remove(id).filter(|old| !old.dropped) {

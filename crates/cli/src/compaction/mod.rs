@@ -75,13 +75,22 @@ impl Verb for Compaction {
         match self {
             Compaction::Plan(preview) => preview.run(session).await,
             Compaction::Submit { file, reason } => {
-                let request = SubmitCompactionRequest { spec: files::json(&file)?, audit: reason.info(), request_id: None };
+                let request = SubmitCompactionRequest {
+                    spec: files::json(&file)?,
+                    audit: reason.info(),
+                    request_id: None,
+                };
                 let submitted = session.send(request).await?;
                 let done = format!("Submitted {}", submitted.id);
                 report_when_planned(session, &submitted.datasource, &submitted, &done).await
             }
             Compaction::List => {
-                session.list(ListCompactionsRequest::default(), &["datasource", "state", "submitted", "problems"]).await
+                session
+                    .list(
+                        ListCompactionsRequest::default(),
+                        &["datasource", "state", "submitted", "problems"],
+                    )
+                    .await
             }
             Compaction::Jobs { datasource } => jobs(session, datasource.unwrap_or_default()).await,
             Compaction::Explain { datasource } => {
@@ -91,8 +100,11 @@ impl Verb for Compaction {
             Compaction::Suspend(supervisor) => supervisor.suspend(session, true).await,
             Compaction::Resume(supervisor) => supervisor.suspend(session, false).await,
             Compaction::Terminate(Supervisor { datasource, reason }) => {
-                let request = TerminateCompactionRequest { datasource, audit: reason.info(), request_id: None };
-                session.write(request, |it| format!("Removed the spec and {}.", output::count(it.count, "job"))).await
+                let request =
+                    TerminateCompactionRequest { datasource, audit: reason.info(), request_id: None };
+                session
+                    .write(request, |it| format!("Removed the spec and {}.", output::count(it.count, "job")))
+                    .await
             }
             Compaction::Settings(settings) => settings.run(session).await,
             Compaction::Template(template) => template.run(session).await,
@@ -103,7 +115,12 @@ impl Verb for Compaction {
 impl Supervisor {
     async fn suspend(self, session: &Session, suspended: bool) -> anyhow::Result<()> {
         let Supervisor { datasource, reason } = self;
-        let request = SuspendCompactionRequest { datasource: datasource.clone(), suspended, audit: reason.info(), request_id: None };
+        let request = SuspendCompactionRequest {
+            datasource: datasource.clone(),
+            suspended,
+            audit: reason.info(),
+            request_id: None,
+        };
         let done = format!("Changed the supervisor of {datasource}");
         report_when_planned(session, &datasource, &session.send(request).await?, &done).await
     }
@@ -128,14 +145,21 @@ async fn jobs(session: &Session, datasource: String) -> anyhow::Result<()> {
     output::table(rows, &[])
 }
 
-async fn report_when_planned(session: &Session, datasource: &str, response: &impl Serialize, done: &str) -> anyhow::Result<()> {
+async fn report_when_planned(
+    session: &Session,
+    datasource: &str,
+    response: &impl Serialize,
+    done: &str,
+) -> anyhow::Result<()> {
     let client = session.client()?;
     let request = ListCompactionsRequest { datasource: datasource.into(), ..Default::default() };
     // The change is stored by now, so a failure to see it planned is not the command's.
     let planned = tokio::time::timeout(PLANNING_TIMEOUT, async {
         loop {
             match client.collect(request.clone()).await.ok()?.pop()? {
-                supervisor if supervisor.state == dolmen_compaction::PLANNING => tokio::time::sleep(PLANNING_POLL).await,
+                supervisor if supervisor.state == dolmen_compaction::PLANNING => {
+                    tokio::time::sleep(PLANNING_POLL).await
+                }
                 supervisor => return Some(supervisor),
             }
         }

@@ -8,7 +8,9 @@ use anyhow::Context as _;
 use dolmen_compaction::settings::Settings;
 use dolmen_model::{Instant, Interval, Segment, SegmentParser};
 use dolmen_planner::{Context, Input, Job, Plan, SkipReason, Spec};
-use dolmen_proto::{GetCompactionSettingsRequest, ListIndexingStatesRequest, ListSegmentsRequest, ListTemplatesRequest};
+use dolmen_proto::{
+    GetCompactionSettingsRequest, ListIndexingStatesRequest, ListSegmentsRequest, ListTemplatesRequest,
+};
 use futures::TryStreamExt;
 use indicatif::DecimalBytes;
 use serde::{Serialize, Serializer};
@@ -44,9 +46,11 @@ struct Data {
 impl Preview {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
         let json = files::json(&self.spec)?;
-        let mut context = if self.segments.is_some() { Context::default() } else { stored_context(session).await? };
+        let mut context =
+            if self.segments.is_some() { Context::default() } else { stored_context(session).await? };
         for template in &self.template {
-            let (id, file) = template.split_once('=').with_context(|| format!("--template {template} is not ID=FILE"))?;
+            let (id, file) =
+                template.split_once('=').with_context(|| format!("--template {template} is not ID=FILE"))?;
             context.templates.insert(id.into(), files::json(Path::new(file))?.into());
         }
         let spec = Spec::parse(&json, &context).with_context(|| self.spec.display().to_string())?;
@@ -54,12 +58,16 @@ impl Preview {
             Some(path) => Data::in_file(path)?,
             None => Data::in_cluster(session, spec.data_source()).await?,
         };
-        if data.held_back.is_empty() && data.segments.iter().all(|it| it.data_source() != spec.data_source()) {
+        if data.held_back.is_empty() && data.segments.iter().all(|it| it.data_source() != spec.data_source())
+        {
             eprintln!("warning: datasource {} has no used segments", output::printable(spec.data_source()));
         }
-        let now = self.now.unwrap_or(Instant::from_millis(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64));
+        let now = self.now.unwrap_or(Instant::from_millis(
+            SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64,
+        ));
         let Data { segments, held_back, indexing_states } = &data;
-        let plan = dolmen_planner::plan(&spec, Input { segments, indexing_states, held_back, suspect: &[] }, now);
+        let plan =
+            dolmen_planner::plan(&spec, Input { segments, indexing_states, held_back, suspect: &[] }, now);
         if let Some(SkipReason::Invalid(cause)) = plan.skipped.first().map(|skipped| &skipped.reason) {
             anyhow::bail!("{}: {cause}", self.spec.display());
         }
@@ -86,18 +94,24 @@ impl Data {
 
     async fn in_cluster(session: &Session, datasource: &str) -> anyhow::Result<Data> {
         let (mut data, mut parser) = (Data::default(), SegmentParser::default());
-        let mut rows = session.stream(ListSegmentsRequest { datasource: datasource.into(), ..Default::default() })?;
+        let mut rows =
+            session.stream(ListSegmentsRequest { datasource: datasource.into(), ..Default::default() })?;
         while let Some(row) = rows.try_next().await? {
             match parser.parse(&row.payload).ok().filter(|segment| segment.id() == row.id) {
                 Some(segment) => data.segments.push(segment),
                 None => {
-                    eprintln!("warning: segment {} cannot be read, and holds back its interval", output::printable(&row.id));
+                    eprintln!(
+                        "warning: segment {} cannot be read, and holds back its interval",
+                        output::printable(&row.id)
+                    );
                     data.held_back.push(row.interval.parse().unwrap_or(Interval::ETERNITY));
                 }
             }
         }
-        let states = session.stream(ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() })?;
-        data.indexing_states = states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
+        let states = session
+            .stream(ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() })?;
+        data.indexing_states =
+            states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
         Ok(data)
     }
 }
@@ -144,7 +158,9 @@ fn print(format: Format, plan: &Plan) -> anyhow::Result<()> {
             "size": DecimalBytes(bytes).to_string(),
         })
     }));
-    let skipped = Vec::from_iter(plan.skipped.iter().map(|it| json!({"interval": it.interval, "reason": it.reason.to_string()})));
+    let skipped = Vec::from_iter(
+        plan.skipped.iter().map(|it| json!({"interval": it.interval, "reason": it.reason.to_string()})),
+    );
     if format == Format::Json {
         return output::json(&Report { jobs: &plan.jobs, tiers, skipped });
     }

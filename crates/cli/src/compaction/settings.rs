@@ -63,10 +63,14 @@ impl Settings {
             ("policy", serde_json::from_slice(policy.as_deref().unwrap_or(b"null"))?),
         ];
         let mut changes = Map::from_iter(self.reset.into_iter().map(|name| (name, Value::Null)));
-        changes.extend(given.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)));
+        changes.extend(
+            given.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)),
+        );
         if !changes.is_empty() {
             let changes = serde_json::to_vec(&changes)?.into();
-            session.send(SetCompactionSettingsRequest { changes, audit: self.reason.info(), request_id: None }).await?;
+            session
+                .send(SetCompactionSettingsRequest { changes, audit: self.reason.info(), request_id: None })
+                .await?;
         }
         let settings = session.read(GetCompactionSettingsRequest::default()).await?.settings;
         session.show(&serde_json::from_slice::<Value>(&settings)?)

@@ -41,12 +41,22 @@ impl Verb for Template {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Template::Put { id, file, reason } => {
-                let request = PutTemplateRequest { id, payload: files::json(&file)?, audit: reason.info(), request_id: None };
+                let request = PutTemplateRequest {
+                    id,
+                    payload: files::json(&file)?,
+                    audit: reason.info(),
+                    request_id: None,
+                };
                 session.write(request, |_| "Stored the template.".into()).await
             }
             Template::Get { id } => {
-                let found = session.stream(ListTemplatesRequest { id: id.clone(), ..Default::default() })?.try_next().await?;
-                let template = found.filter(|it| it.id == id).with_context(|| format!("template {id:?} does not exist"))?;
+                let found = session
+                    .stream(ListTemplatesRequest { id: id.clone(), ..Default::default() })?
+                    .try_next()
+                    .await?;
+                let template = found
+                    .filter(|it| it.id == id)
+                    .with_context(|| format!("template {id:?} does not exist"))?;
                 output::json(&serde_json::from_slice::<serde_json::Value>(&template.payload)?)
             }
             Template::List => session.list(ListTemplatesRequest::default(), &["id", "type", "used_by"]).await,

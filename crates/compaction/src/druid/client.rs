@@ -50,7 +50,8 @@ pub(super) struct Client {
 }
 
 fn with_causes(error: &(dyn Error + 'static)) -> String {
-    Vec::from_iter(std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string)).join(": ")
+    Vec::from_iter(std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string))
+        .join(": ")
 }
 
 fn parse_url(text: &String) -> std::result::Result<Url, String> {
@@ -72,12 +73,21 @@ impl Client {
         if let Some(pem) = &settings.ca_certificate {
             let roots = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|roots| !roots.is_empty());
             http = http.tls_certs_only(roots.ok_or("the CA certificate is not in PEM format")?);
-        } else if !settings.overlords.iter().chain(&settings.brokers).any(|url| url.to_lowercase().starts_with("https")) {
+        } else if !settings
+            .overlords
+            .iter()
+            .chain(&settings.brokers)
+            .any(|url| url.to_lowercase().starts_with("https"))
+        {
             // A machine need not have any certificates to speak plain HTTP.
             http = http.tls_certs_only([]);
         }
         Ok(Client {
-            http: http.connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT).build().map_err(|it| with_causes(&it))?,
+            http: http
+                .connect_timeout(CONNECT_TIMEOUT)
+                .timeout(REQUEST_TIMEOUT)
+                .build()
+                .map_err(|it| with_causes(&it))?,
             overlords: urls(&settings.overlords)?,
             brokers: urls(&settings.brokers)?,
             settings,
@@ -100,24 +110,37 @@ impl Client {
             if status == StatusCode::TEMPORARY_REDIRECT {
                 let next = response.headers().get(LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok());
                 let next = next.filter(|next| next.scheme() == "https" || url.scheme() == "http");
-                url = next.ok_or_else(|| Fault::doubt(format!("{url} redirects to no URL that is as safe")))?;
+                url =
+                    next.ok_or_else(|| Fault::doubt(format!("{url} redirects to no URL that is as safe")))?;
                 continue;
             }
             let text = response.text().await.map_err(unreachable)?;
             let json = serde_json::from_str::<Value>(&text);
             if status.is_success() {
-                return json.map_err(|_| Fault::doubt(format!("{url} does not answer with JSON, as Druid would")));
+                return json
+                    .map_err(|_| Fault::doubt(format!("{url} does not answer with JSON, as Druid would")));
             }
             let json = json.unwrap_or_default();
-            let message = [&json["errorMessage"], &json["error"]["errorMessage"], &json["error"]].into_iter().find_map(Value::as_str);
-            let cause = format!("{url} answers {status}{}", message.map(|it| format!(": {it:.1000}")).unwrap_or_default());
+            let message = [&json["errorMessage"], &json["error"]["errorMessage"], &json["error"]]
+                .into_iter()
+                .find_map(Value::as_str);
+            let cause = format!(
+                "{url} answers {status}{}",
+                message.map(|it| format!(": {it:.1000}")).unwrap_or_default()
+            );
             return Err(Fault { cause, refusal: status.is_client_error().then_some(status) });
         }
         Err(Fault::doubt(format!("{url} redirects again and again")))
     }
 
     /// Calls each host in turn until one answers or refuses.
-    async fn call(&self, hosts: &[Url], path: &[&str], query: Option<&str>, body: Option<&Value>) -> Result<Value> {
+    async fn call(
+        &self,
+        hosts: &[Url],
+        path: &[&str],
+        query: Option<&str>,
+        body: Option<&Value>,
+    ) -> Result<Value> {
         let cause = "no Broker is set (`dolmen compaction settings --broker URL`)".into();
         let mut result = Err(Fault { cause, refusal: Some(StatusCode::BAD_REQUEST) });
         for mut url in hosts.iter().cloned() {
@@ -143,7 +166,9 @@ impl Client {
 
     pub async fn submit(&self, task: &Value) -> Result<()> {
         match dolmen_planner::is_query(task) {
-            true => self.call(&self.brokers, &["druid", "v2", "sql", "task"], None, Some(task)).await.map(drop),
+            true => {
+                self.call(&self.brokers, &["druid", "v2", "sql", "task"], None, Some(task)).await.map(drop)
+            }
             false => self.overlord(&["task"], None, Some(task)).await.map(drop),
         }
     }
@@ -169,7 +194,10 @@ impl Client {
     /// Returns how many tasks Druid can run at once.
     pub async fn capacity(&self) -> Result<u64> {
         let answer = self.overlord(&["totalWorkerCapacity"], None, None).await?;
-        Ok(answer["maximumCapacityWithAutoScale"].as_u64().or(answer["currentClusterCapacity"].as_u64()).unwrap_or(0))
+        Ok(answer["maximumCapacityWithAutoScale"]
+            .as_u64()
+            .or(answer["currentClusterCapacity"].as_u64())
+            .unwrap_or(0))
     }
 
     /// Returns how many slots are taken by `compact` tasks other than these.
@@ -177,7 +205,8 @@ impl Client {
         let mut slots = 0_u32;
         for state in ["waiting", "pending", "running"] {
             let tasks = self.overlord(&["tasks"], Some(&format!("type=compact&state={state}")), None).await?;
-            let ids = Vec::from_iter(tasks.as_array().into_iter().flatten().filter_map(|task| task["id"].as_str()));
+            let ids =
+                Vec::from_iter(tasks.as_array().into_iter().flatten().filter_map(|task| task["id"].as_str()));
             for id in ids.into_iter().filter(|id| !own.iter().any(|own| own == id)).collect::<Vec<_>>() {
                 let task = self.overlord(&["task", id], None, None).await?;
                 slots = slots.saturating_add(dolmen_planner::slots_of(&task["payload"]));
@@ -190,14 +219,21 @@ impl Client {
     pub async fn locked(&self, jobs: &[Job]) -> Result<BTreeMap<String, Vec<Interval>>> {
         let context = |job: &Job| job.work.task["context"].clone();
         let policy = |job: &Job| json!({"datasource": job.datasource, "priority": context(job)["priority"], "context": context(job)});
-        let answer = match self.overlord(&["lockedIntervals", "v2"], None, Some(&jobs.iter().map(policy).collect())).await {
+        let answer = match self
+            .overlord(&["lockedIntervals", "v2"], None, Some(&jobs.iter().map(policy).collect()))
+            .await
+        {
             // Druid 28 has only the first form, and Druid 37 only the second.
             Err(fault) if fault.is_not_found() => {
-                let priorities = jobs.iter().map(|job| (job.datasource.clone(), context(job)["priority"].take())).collect();
+                let priorities = jobs
+                    .iter()
+                    .map(|job| (job.datasource.clone(), context(job)["priority"].take()))
+                    .collect();
                 self.overlord(&["lockedIntervals"], None, Some(&priorities)).await?
             }
             answer => answer?,
         };
-        serde_json::from_value(answer).map_err(|cause| Fault::doubt(format!("Druid's locks cannot be read: {cause}")))
+        serde_json::from_value(answer)
+            .map_err(|cause| Fault::doubt(format!("Druid's locks cannot be read: {cause}")))
     }
 }

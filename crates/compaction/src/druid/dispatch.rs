@@ -82,7 +82,9 @@ impl Dispatcher {
             Runner::Worker(_) if *is_cancelled => Some(Outcome::Cancelled),
             Runner::Worker(lease) => (lease.expires_ms < self.term.store.now_ms())
                 .then(|| Outcome::Failed(format!("the lease of worker {} ran out", lease.worker))),
-            Runner::Druid { .. } => (*is_cancelled && settings.overlords.is_empty()).then_some(Outcome::Cancelled),
+            Runner::Druid { .. } => {
+                (*is_cancelled && settings.overlords.is_empty()).then_some(Outcome::Cancelled)
+            }
         }
     }
 
@@ -106,16 +108,25 @@ impl Dispatcher {
     }
 
     async fn follow(&self, client: &Client, job: &Job) -> Result<(), Trouble> {
-        let Stage::Running { runner: Runner::Druid { is_accepted }, started_ms, is_cancelled } = job.stage else { return Ok(()) };
+        let Stage::Running { runner: Runner::Druid { is_accepted }, started_ms, is_cancelled } = job.stage
+        else {
+            return Ok(());
+        };
         let id = job.task().1;
         let news = match client.status(&id).await? {
             TaskStatus::Running if is_cancelled => return Ok(client.stop(&id).await?),
             TaskStatus::Running if is_accepted => return Ok(()),
             TaskStatus::Running => News::Accepted,
-            TaskStatus::Ended(Outcome::Failed(_)) | TaskStatus::Unknown if is_cancelled => News::Ended(Outcome::Cancelled),
+            TaskStatus::Ended(Outcome::Failed(_)) | TaskStatus::Unknown if is_cancelled => {
+                News::Ended(Outcome::Cancelled)
+            }
             TaskStatus::Ended(outcome) => News::Ended(outcome),
-            TaskStatus::Unknown if is_accepted => News::Ended(Outcome::Failed(format!("Druid no longer knows task {id}"))),
-            TaskStatus::Unknown => send(client, job, self.term.store.now_ms() - started_ms > SENDING_MS_MAX).await?,
+            TaskStatus::Unknown if is_accepted => {
+                News::Ended(Outcome::Failed(format!("Druid no longer knows task {id}")))
+            }
+            TaskStatus::Unknown => {
+                send(client, job, self.term.store.now_ms() - started_ms > SENDING_MS_MAX).await?
+            }
         };
         Ok(self.record(job, news).await?)
     }
@@ -129,24 +140,34 @@ impl Dispatcher {
         }
         let slots = match client.settings.slots {
             Some(slots) => slots,
-            None => u32::try_from(client.capacity().await? / CAPACITY_PER_SLOT).unwrap_or(u32::MAX).max(SLOTS_MIN),
+            None => {
+                u32::try_from(client.capacity().await? / CAPACITY_PER_SLOT).unwrap_or(u32::MAX).max(SLOTS_MIN)
+            }
         };
         let running = self.in_druid()?;
         let mut taken = running.iter().map(|job| job.work.slots).fold(0, u32::saturating_add);
         if taken >= slots {
             return Ok(());
         }
-        taken = taken.saturating_add(client.slots_of_others(&Vec::from_iter(running.iter().map(|job| job.task().1))).await?);
+        taken = taken.saturating_add(
+            client.slots_of_others(&Vec::from_iter(running.iter().map(|job| job.task().1))).await?,
+        );
         let locked = client.locked(&firsts).await?;
         while taken < slots {
             // A job that needs more than all the slots runs by itself.
             let admits = |job: &Job| {
                 (taken == 0 || job.work.slots <= slots - taken)
-                    && !locked.get(&job.datasource).into_iter().flatten().any(|lock| lock.overlaps(job.interval))
+                    && !locked
+                        .get(&job.datasource)
+                        .into_iter()
+                        .flatten()
+                        .any(|lock| lock.overlaps(job.interval))
             };
             let (mut transaction, tables) = self.term.begin().await?;
             let reader = transaction.reader().await.map_err(dolmen_druid::Error::from)?;
-            let Some(mut job) = blocking::run(|| queue::next(&reader, "", store.now_ms(), admits))? else { break };
+            let Some(mut job) = blocking::run(|| queue::next(&reader, "", store.now_ms(), admits))? else {
+                break;
+            };
             queue::start(&mut transaction, &tables, &mut job, Runner::Druid { is_accepted: false }).await?;
             self.term.commit(transaction).await?;
             taken = taken.saturating_add(job.work.slots);
@@ -158,14 +179,18 @@ impl Dispatcher {
     /// Stores news of a job, unless it has changed since it was read.
     async fn record(&self, seen: &Job, news: News) -> Result<()> {
         let (mut transaction, tables) = self.term.begin().await?;
-        let Some(mut job) = seen.relock(&mut transaction, &tables).await?.filter(|job| job == seen) else { return Ok(()) };
+        let Some(mut job) = seen.relock(&mut transaction, &tables).await?.filter(|job| job == seen) else {
+            return Ok(());
+        };
         match (news, &mut job.stage) {
             (News::Accepted, Stage::Running { runner, .. }) => {
                 *runner = Runner::Druid { is_accepted: true };
                 job.save(&mut transaction, &tables).await?;
             }
             (News::Accepted, _) => {}
-            (News::Ended(outcome), _) => blocking::run_async(queue::end(&mut transaction, &tables, job, outcome)).await?,
+            (News::Ended(outcome), _) => {
+                blocking::run_async(queue::end(&mut transaction, &tables, job, outcome)).await?
+            }
         }
         self.term.commit(transaction).await
     }
@@ -194,7 +219,9 @@ async fn send(client: &Client, job: &Job, is_last_try: bool) -> Result<News, Fau
     let Err(fault) = client.submit(&task).await else { return Ok(News::Accepted) };
     // The refusal may be of a second copy, and an answer that was lost may have been a yes.
     match client.status(&id).await? {
-        TaskStatus::Unknown if fault.refusal.is_some() || is_last_try => Ok(News::Ended(Outcome::Failed(fault.cause))),
+        TaskStatus::Unknown if fault.refusal.is_some() || is_last_try => {
+            Ok(News::Ended(Outcome::Failed(fault.cause)))
+        }
         TaskStatus::Unknown => Err(fault),
         _ => Ok(News::Accepted),
     }

@@ -29,11 +29,20 @@ pub(crate) fn rival(reader: &Reader, datasource: &str) -> Result<Option<String>>
     if config["compactionConfigs"].as_array().into_iter().flatten().any(|it| it["dataSource"] == datasource) {
         return Ok(Some("no job starts while Druid has a compaction config of its own for this datasource; delete it there".into()));
     }
-    let request = ListSupervisorHistoryRequest { id: format!("autocompact__{datasource}"), limit: 1, ..Default::default() };
+    let request = ListSupervisorHistoryRequest {
+        id: format!("autocompact__{datasource}"),
+        limit: 1,
+        ..Default::default()
+    };
     let latest = match supervisors::history(reader, &request) {
         Err(Error::NotFound(_) | Error::Refused(_)) => None,
         history => history?.next().transpose()?,
     };
     let is_live = latest.is_some_and(|it| !it.terminated && json(&it.payload)["suspended"] != true);
-    Ok(is_live.then(|| format!("no job starts while Druid runs its own supervisor {}; suspend or terminate it there", request.id)))
+    Ok(is_live.then(|| {
+        format!(
+            "no job starts while Druid runs its own supervisor {}; suspend or terminate it there",
+            request.id
+        )
+    }))
 }

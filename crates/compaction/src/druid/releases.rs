@@ -11,11 +11,16 @@ pub(super) fn fit(task: &mut Value, release: u32) -> Result<(), String> {
         (is_filled(&task["transformSpec"]["virtualColumns"]), 37, "virtual columns"),
         (task["ioConfig"]["inputSpec"]["type"] == "minor", 37, "minor compaction"),
     ];
-    if let Some((_, first, what)) = needs.into_iter().find(|&(is_used, first, _)| is_used && release < first) {
-        return Err(format!("this is Druid {release}, and only from Druid {first} on does compaction have {what}"));
+    if let Some((_, first, what)) = needs.into_iter().find(|&(is_used, first, _)| is_used && release < first)
+    {
+        return Err(format!(
+            "this is Druid {release}, and only from Druid {first} on does compaction have {what}"
+        ));
     }
     // Before Druid 28 a filter is never unknown, and there is no `istrue`.
-    if let Some(removed) = task.pointer_mut("/transformSpec/filter/field").filter(|it| release < 28 && it["type"] == "istrue") {
+    if let Some(removed) =
+        task.pointer_mut("/transformSpec/filter/field").filter(|it| release < 28 && it["type"] == "istrue")
+    {
         *removed = removed["field"].take();
     }
     Ok(())

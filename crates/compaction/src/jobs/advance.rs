@@ -52,7 +52,8 @@ impl Round {
         let has_new_data = job.work.digest != old.digest;
         match job.stage.clone() {
             Stage::Ended(Outcome::Failed(cause)) => {
-                job.not_before_ms = self.now_ms + (BACK_OFF_FIRST_MS << job.failures.min(20)).min(BACK_OFF_MAX_MS);
+                job.not_before_ms =
+                    self.now_ms + (BACK_OFF_FIRST_MS << job.failures.min(20)).min(BACK_OFF_MAX_MS);
                 (job.stage, job.failures) = (Stage::Failing { cause }, job.failures + 1);
             }
             Stage::Ended(Outcome::Succeeded) => {
@@ -73,7 +74,8 @@ impl Round {
     }
 
     fn wait_for_quiet(&self, job: &mut Job) {
-        let quiet_at = (self.now_ms + self.quiet_ms).min(job.idle_since_ms + QUIET_PERIODS_MAX * self.quiet_ms);
+        let quiet_at =
+            (self.now_ms + self.quiet_ms).min(job.idle_since_ms + QUIET_PERIODS_MAX * self.quiet_ms);
         job.not_before_ms = job.not_before_ms.max(quiet_at);
     }
 }

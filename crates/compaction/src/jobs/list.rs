@@ -15,16 +15,26 @@ impl Job {
     pub(crate) fn note(&self) -> String {
         let due = Instant::from_millis(self.not_before_ms);
         match &self.stage {
-            Stage::Waiting if self.not_before_ms > 0 => format!("data has arrived lately, so it starts no sooner than {due}"),
+            Stage::Waiting if self.not_before_ms > 0 => {
+                format!("data has arrived lately, so it starts no sooner than {due}")
+            }
             Stage::Waiting => String::new(),
             Stage::Running { is_cancelled: true, .. } => "it is being stopped".into(),
-            Stage::Running { runner: Runner::Druid { .. }, .. } => format!("Druid has it as task {}", self.task().1),
+            Stage::Running { runner: Runner::Druid { .. }, .. } => {
+                format!("Druid has it as task {}", self.task().1)
+            }
             Stage::Running { runner: Runner::Worker(lease), .. } => format!("worker {} has it", lease.worker),
             Stage::Ended(_) => "it has just ended".into(),
-            Stage::Failing { cause } => format!("attempt {} failed, and the next is due at {due}: {cause}", self.attempts),
+            Stage::Failing { cause } => {
+                format!("attempt {} failed, and the next is due at {due}: {cause}", self.attempts)
+            }
             Stage::Parked => format!(
                 "its task succeeded, and yet the interval is {}; it runs again when its data changes, or on `compaction resume`",
-                if self.work.is_fresh { self.work.reason.clone() } else { format!("not in the target state ({})", self.work.reason) }
+                if self.work.is_fresh {
+                    self.work.reason.clone()
+                } else {
+                    format!("not in the target state ({})", self.work.reason)
+                }
             ),
         }
     }
@@ -61,12 +71,16 @@ pub fn list_jobs(reader: &Reader, request: &ListCompactionJobsRequest) -> Result
     for jobs in jobs.chunk_by(|a, b| a.datasource == b.datasource) {
         // Rows hold no ids, or each new segment would rewrite thousands of them.
         let mut survey = Survey::default();
-        if let Some(span) = jobs.iter().map(|job| job.work.span).reduce(Interval::span).filter(|_| !request.omit_segments) {
+        if let Some(span) =
+            jobs.iter().map(|job| job.work.span).reduce(Interval::span).filter(|_| !request.omit_segments)
+        {
             survey = Survey::around(reader, &jobs[0].datasource, span)?;
         }
         let timeline = Timeline::new(&survey.segments);
         for job in jobs {
-            let mut ids = Vec::from_iter(timeline.visible_in(job.work.span).into_iter().map(|at| timeline.segment(at).id()));
+            let mut ids = Vec::from_iter(
+                timeline.visible_in(job.work.span).into_iter().map(|at| timeline.segment(at).id()),
+            );
             ids.sort_unstable();
             described.push(job.clone().describe(ids));
         }

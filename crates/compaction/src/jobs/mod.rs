@@ -64,9 +64,15 @@ pub(crate) struct Work {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stage {
     Waiting,
-    Running { runner: Runner, started_ms: i64, is_cancelled: bool },
+    Running {
+        runner: Runner,
+        started_ms: i64,
+        is_cancelled: bool,
+    },
     Ended(Outcome),
-    Failing { cause: String },
+    Failing {
+        cause: String,
+    },
     /// Running it has not helped.
     Parked,
 }
@@ -99,7 +105,9 @@ pub(crate) enum Outcome {
 pub(crate) fn digest<'a>(segments: impl IntoIterator<Item = &'a Segment>) -> u64 {
     let hash = |segment: &Segment| {
         let (mut hasher, Interval { start, end }) = (Xxh3Default::new(), segment.interval());
-        hasher.write(&[start.millis(), end.millis(), segment.partition().into()].map(i64::to_le_bytes).concat());
+        hasher.write(
+            &[start.millis(), end.millis(), segment.partition().into()].map(i64::to_le_bytes).concat(),
+        );
         hasher.write(segment.version().as_bytes());
         hasher.finish()
     };
@@ -168,7 +176,9 @@ impl Job {
 
     /// Returns the jobs that run, or whose end the planner has yet to see.
     pub fn running(reader: &Reader) -> Result<Vec<Job>> {
-        tables::rows(reader, JOBS, |query| query.equals("state", RUNNING))?.map(|row| Job::read(&row?)).collect()
+        tables::rows(reader, JOBS, |query| query.equals("state", RUNNING))?
+            .map(|row| Job::read(&row?))
+            .collect()
     }
 
     /// Returns the job as it is now, and locks it.
@@ -177,7 +187,11 @@ impl Job {
     }
 
     fn key(&self) -> [dolmen_store::Value; 3] {
-        [self.datasource.as_str().into(), self.interval.start.millis().into(), self.interval.end.millis().into()]
+        [
+            self.datasource.as_str().into(),
+            self.interval.start.millis().into(),
+            self.interval.end.millis().into(),
+        ]
     }
 
     pub async fn save(&self, transaction: &mut Transaction, tables: &Tables) -> Result<()> {
@@ -226,7 +240,11 @@ pub(crate) fn interval_of(row: &Row) -> Result<Interval> {
 }
 
 /// Deletes a datasource's jobs, and counts them. Those that run stay until they have been stopped.
-pub(crate) async fn withdraw(transaction: &mut Transaction, tables: &Tables, datasource: &str) -> Result<u64> {
+pub(crate) async fn withdraw(
+    transaction: &mut Transaction,
+    tables: &Tables,
+    datasource: &str,
+) -> Result<u64> {
     let mut count = 0;
     for row in transaction.scan_guarded(&Query::new(&tables.jobs).equals("datasource", datasource)).await? {
         let mut job = Job::read(&row?)?;

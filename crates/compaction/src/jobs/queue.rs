@@ -8,16 +8,18 @@ use dolmen_proto::PutIndexingStateRequest;
 use dolmen_store::{Direction, Query, Reader, Transaction};
 
 use super::{Job, Outcome, RUNNING, Runner, Stage, interval_of};
+use crate::druid;
 use crate::supervisors::{PLANNED, Supervisor};
 use crate::tables::{self, JOBS, Tables};
-use crate::druid;
 
 /// Returns the jobs that may start, for each datasource that has any. The datasource with the fewest
 /// running jobs comes first and, of two with as many, the one that has waited longer.
 pub(crate) fn ready(reader: &Reader, datasource: &str, now_ms: i64) -> Result<Vec<(Job, Listing<Job>)>> {
     let running = Job::running(reader)?;
     let taken = |supervisor: &Supervisor| {
-        Vec::from_iter(running.iter().filter(|job| job.datasource == supervisor.datasource).map(|job| job.interval))
+        Vec::from_iter(
+            running.iter().filter(|job| job.datasource == supervisor.datasource).map(|job| job.interval),
+        )
     };
     let mut supervisors = Supervisor::all(reader, datasource)?;
     supervisors.retain(|supervisor| supervisor.status.state == PLANNED);
@@ -25,13 +27,17 @@ pub(crate) fn ready(reader: &Reader, datasource: &str, now_ms: i64) -> Result<Ve
     let mut queues = Vec::new();
     for supervisor in supervisors {
         let taken = taken(&supervisor);
-        let in_order = |query: Query| query.equals("datasource", &supervisor.datasource).ordered_by("urgency", Direction::Descending);
+        let in_order = |query: Query| {
+            query.equals("datasource", &supervisor.datasource).ordered_by("urgency", Direction::Descending)
+        };
         let if_ready = move |row: dolmen_store::Row| {
             let interval = interval_of(&row)?;
-            let is_ready = row.integer("not_before_ms")? <= now_ms && !taken.iter().any(|it| it.overlaps(interval));
+            let is_ready =
+                row.integer("not_before_ms")? <= now_ms && !taken.iter().any(|it| it.overlaps(interval));
             is_ready.then(|| Job::read(&row)).transpose()
         };
-        let mut jobs = tables::rows(reader, JOBS, in_order)?.filter_map(move |row| row.and_then(&if_ready).transpose());
+        let mut jobs =
+            tables::rows(reader, JOBS, in_order)?.filter_map(move |row| row.and_then(&if_ready).transpose());
         if let Some(first) = jobs.next().transpose()?
             && druid::rival(reader, &supervisor.datasource)?.is_none()
         {
@@ -42,14 +48,24 @@ pub(crate) fn ready(reader: &Reader, datasource: &str, now_ms: i64) -> Result<Ve
 }
 
 /// Returns the first of the ready jobs that `admits` lets through.
-pub(crate) fn next(reader: &Reader, datasource: &str, now_ms: i64, admits: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
+pub(crate) fn next(
+    reader: &Reader,
+    datasource: &str,
+    now_ms: i64,
+    admits: impl Fn(&Job) -> bool,
+) -> Result<Option<Job>> {
     let queues = ready(reader, datasource, now_ms)?.into_iter();
     let mut jobs = queues.flat_map(|(first, rest)| std::iter::once(Ok(first)).chain(rest));
     jobs.find(|job| job.as_ref().map_or(true, &admits)).transpose()
 }
 
 /// Starts a job that [`next`] has found in this transaction.
-pub(crate) async fn start(transaction: &mut Transaction, tables: &Tables, job: &mut Job, runner: Runner) -> Result<()> {
+pub(crate) async fn start(
+    transaction: &mut Transaction,
+    tables: &Tables,
+    job: &mut Job,
+    runner: Runner,
+) -> Result<()> {
     // The lock can be lost with a leader. These reads make the commit fail if that let another writer in.
     transaction.scan_guarded(&Query::new(&tables.jobs).equals("state", RUNNING)).await?;
     if let Some(mut supervisor) = Supervisor::lock(transaction, tables, &job.datasource).await? {
@@ -70,7 +86,12 @@ pub(crate) async fn start(transaction: &mut Transaction, tables: &Tables, job: &
 }
 
 /// Records how a running job, which is locked, has ended.
-pub(crate) async fn end(transaction: &mut Transaction, tables: &Tables, mut job: Job, outcome: Outcome) -> Result<()> {
+pub(crate) async fn end(
+    transaction: &mut Transaction,
+    tables: &Tables,
+    mut job: Job,
+    outcome: Outcome,
+) -> Result<()> {
     tracing::info!(job = job.id, ?outcome, "a compaction job has ended");
     let Some(mut supervisor) = Supervisor::lock(transaction, tables, &job.datasource).await? else {
         return job.delete(transaction, tables).await;
@@ -89,7 +110,9 @@ pub(crate) async fn end(transaction: &mut Transaction, tables: &Tables, mut job:
 }
 
 fn without(intervals: &[Interval], hole: Interval) -> impl Iterator<Item = Interval> {
-    let sides = move |it: &Interval| [Interval { end: it.end.min(hole.start), ..*it }, Interval { start: it.start.max(hole.end), ..*it }];
+    let sides = move |it: &Interval| {
+        [Interval { end: it.end.min(hole.start), ..*it }, Interval { start: it.start.max(hole.end), ..*it }]
+    };
     intervals.iter().flat_map(sides).filter(|side| side.start < side.end)
 }
 
@@ -100,7 +123,9 @@ fn met_late_rows(reader: &Reader, job: &Job) -> Result<bool> {
         for row in overlap::list(reader, of_datasource(&table, &job.datasource, used), job.interval)? {
             // A row whose interval cannot be read may be anywhere.
             let Ok(row) = row else { return Ok(true) };
-            if row.version() > job.planned_at && !Segment::parse(&row.bytes("payload")?).is_ok_and(|it| it.was_compacted()) {
+            if row.version() > job.planned_at
+                && !Segment::parse(&row.bytes("payload")?).is_ok_and(|it| it.was_compacted())
+            {
                 return Ok(true);
             }
         }

@@ -25,7 +25,9 @@ pub(super) fn since(reader: &Reader, revision: u64) -> Result<Option<Changes>> {
     }
     let segments = dolmen_druid::tables::find(reader, &SEGMENTS)?;
     let states = dolmen_druid::tables::find(reader, &INDEXING_STATES)?;
-    let is = |table: &Table, wanted: &Option<Arc<Table>>| wanted.as_ref().is_some_and(|it| (&it.schema, &it.name) == (&table.schema, &table.name));
+    let is = |table: &Table, wanted: &Option<Arc<Table>>| {
+        wanted.as_ref().is_some_and(|it| (&it.schema, &it.name) == (&table.schema, &table.name))
+    };
     let is_input = |table: &Table| is(table, &segments) || is(table, &states) || tables::is_jobs(table);
     let mut changes = Changes::new();
     let mut inputs = reader.tables().into_iter().filter(|table| is_input(table));
@@ -34,9 +36,12 @@ pub(super) fn since(reader: &Reader, revision: u64) -> Result<Option<Changes>> {
     }
     let Ok(events) = reader.changes(FeedPosition::after(revision)) else { return Ok(None) };
     for event in events {
-        let Some(RowChange { table, before, after }) = event?.change.filter(|it| is_input(&it.table)) else { continue };
+        let Some(RowChange { table, before, after }) = event?.change.filter(|it| is_input(&it.table)) else {
+            continue;
+        };
         let mut note = |row: &Row, interval: Interval| {
-            let intervals = changes.entry(row.optional_text("datasource").unwrap_or_default().into()).or_default();
+            let intervals =
+                changes.entry(row.optional_text("datasource").unwrap_or_default().into()).or_default();
             if !intervals.iter().any(|known| known.contains(interval)) {
                 intervals.push(interval);
             }
@@ -49,7 +54,8 @@ pub(super) fn since(reader: &Reader, revision: u64) -> Result<Option<Changes>> {
                 note(row, interval_of(row).unwrap_or(Interval::ETERNITY));
             }
         } else if is(&table, &states) {
-            let [old, new] = [&before, &after].map(|row| row.as_ref().and_then(|row| row.bytes("payload").ok()));
+            let [old, new] =
+                [&before, &after].map(|row| row.as_ref().and_then(|row| row.bytes("payload").ok()));
             before.iter().chain(&after).filter(|_| old != new).for_each(|row| note(row, Interval::ETERNITY));
         } else if let Some(row) = after.filter(|row| row.optional_text("state") == Some(RUNNING))
             && let Job { stage: Stage::Ended(_), interval, .. } = Job::read(&row)?

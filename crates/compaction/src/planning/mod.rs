@@ -49,13 +49,20 @@ impl Planner {
         let quiet_ms = 1000 * i64::from(Settings::read(&reader)?.quiet_seconds);
         // If this round fails, the next plans whole each datasource that this one has not got to.
         let mut watches = std::mem::take(&mut self.watches);
-        let changes = if watches.is_empty() { None } else { blocking::run(|| changes::since(&reader, self.seen))? };
+        let changes =
+            if watches.is_empty() { None } else { blocking::run(|| changes::since(&reader, self.seen))? };
         let mut context = None;
 
         for supervisor in supervisors {
-            let scene = Scene { reader: &reader, now: Instant::from_millis(now_ms), suspect: &supervisor.status.suspect };
+            let scene = Scene {
+                reader: &reader,
+                now: Instant::from_millis(now_ms),
+                suspect: &supervisor.status.suspect,
+            };
+            let started = tokio::time::Instant::now();
             let is_fresh_start = supervisor.status.state == PLANNING;
-            let watch = watches.remove(&supervisor.datasource).filter(|_| !is_fresh_start).zip(changes.as_ref());
+            let watch =
+                watches.remove(&supervisor.datasource).filter(|_| !is_fresh_start).zip(changes.as_ref());
             let planned = blocking::run(|| match watch {
                 Some((mut watch, changes)) => match changes.get(&supervisor.datasource) {
                     None if !checks_tiers => Ok((Vec::new(), watch)),
@@ -66,7 +73,8 @@ impl Planner {
                         Some(context) => context,
                         None => context.insert(settings::context(&reader)?),
                     };
-                    let mut watch = Watch::new(supervisor.parse(context).map_err(crate::supervisors::invalid)?);
+                    let mut watch =
+                        Watch::new(supervisor.parse(context).map_err(crate::supervisors::invalid)?);
                     Ok((watch.plan_all(scene)?, watch))
                 }
             });
@@ -74,12 +82,20 @@ impl Planner {
             match planned {
                 Ok((parts, watch)) => {
                     let state = if supervisor.status.is_suspended { SUSPENDED } else { PLANNED };
-                    blocking::run_async(self.save(&supervisor, &round, parts, state, watch.problems())).await?;
+                    let span = parts.iter().map(|part| part.interval).reduce(Interval::span);
+                    blocking::run_async(self.save(&supervisor, &round, parts, state, watch.problems()))
+                        .await?;
+                    if let Some(span) = span {
+                        let micros = started.elapsed().as_micros();
+                        tracing::info!(datasource = supervisor.datasource, %span, micros, "planned compaction");
+                    }
                     self.watches.insert(supervisor.datasource, watch);
                 }
                 Err(error @ Error::Store(dolmen_store::Error::Storage(_))) => return Err(error),
                 Err(error) => {
-                    let nothing = Vec::from_iter(is_fresh_start.then(|| Part { interval: Interval::ETERNITY, work: BTreeMap::new() }));
+                    let nothing = Vec::from_iter(
+                        is_fresh_start.then(|| Part { interval: Interval::ETERNITY, work: BTreeMap::new() }),
+                    );
                     self.save(&supervisor, &round, nothing, FAILING, vec![error.to_string()]).await?;
                 }
             }
@@ -92,14 +108,22 @@ impl Planner {
     }
 
     /// Stores a plan, unless its supervisor has been changed meanwhile.
-    async fn save(&self, planned: &Supervisor, round: &Round, parts: Vec<Part>, state: &str, problems: Vec<String>) -> Result<()> {
+    async fn save(
+        &self,
+        planned: &Supervisor,
+        round: &Round,
+        parts: Vec<Part>,
+        state: &str,
+        problems: Vec<String>,
+    ) -> Result<()> {
         let is_as_stored = planned.status.state == state && planned.status.problems == problems;
         if parts.is_empty() && is_as_stored {
             return Ok(());
         }
         let (mut transaction, tables) = self.term.begin().await?;
         let current = Supervisor::lock(&mut transaction, &tables, &planned.datasource).await?;
-        let Some(mut supervisor) = current.filter(|it| it.status.generation == planned.status.generation) else {
+        let Some(mut supervisor) = current.filter(|it| it.status.generation == planned.status.generation)
+        else {
             return Ok(());
         };
         for part in parts {
@@ -113,9 +137,17 @@ impl Planner {
     }
 }
 
-async fn save_part(transaction: &mut Transaction, tables: &Tables, datasource: &str, round: &Round, mut part: Part) -> Result<()> {
+async fn save_part(
+    transaction: &mut Transaction,
+    tables: &Tables,
+    datasource: &str,
+    round: &Round,
+    mut part: Part,
+) -> Result<()> {
     let query = Query::new(&tables.jobs).equals("datasource", datasource);
-    let query = query.at_least("start_ms", part.interval.start.millis()).below("start_ms", part.interval.end.millis());
+    let query = query
+        .at_least("start_ms", part.interval.start.millis())
+        .below("start_ms", part.interval.end.millis());
     for row in transaction.scan_guarded(&query).await? {
         let row = row?;
         let job = Job::read(&row)?;

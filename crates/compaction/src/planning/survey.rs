@@ -27,7 +27,9 @@ impl Survey {
     pub fn around(reader: &Reader, datasource: &str, interval: Interval) -> Result<Survey> {
         let mut survey = Survey::default();
         match survey.add(rows(reader, datasource, interval, i64::MAX)?, None) {
-            Err(Error::Refused(_)) if interval != Interval::ETERNITY => Survey::around(reader, datasource, Interval::ETERNITY),
+            Err(Error::Refused(_)) if interval != Interval::ETERNITY => {
+                Survey::around(reader, datasource, Interval::ETERNITY)
+            }
             added => added.and(Ok(survey)),
         }
     }
@@ -49,7 +51,10 @@ impl Survey {
             if wider == part {
                 return Ok((part, survey));
             }
-            for margin in [Interval { start: wider.start, end: part.start }, Interval { start: part.end, end: wider.end }] {
+            for margin in [
+                Interval { start: wider.start, end: part.start },
+                Interval { start: part.end, end: wider.end },
+            ] {
                 if !margin.is_empty() {
                     survey.add(rows(reader, datasource, margin, longest_ms)?, Some(part))?;
                     part = part.span(margin);
@@ -92,10 +97,13 @@ impl Survey {
 }
 
 fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) -> Result<Listing<Row>> {
-    let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
+    let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else {
+        return Ok(Box::new(std::iter::empty()));
+    };
     let mut query = of_datasource(&table, datasource, true);
     // The index is by end, so without this bound every later segment would be looked at.
-    let last_end = Instant::from_millis(interval.end.millis().saturating_add(longest_ms).min(Instant::MAX.millis()));
+    let last_end =
+        Instant::from_millis(interval.end.millis().saturating_add(longest_ms).min(Instant::MAX.millis()));
     if last_end.compares_as_text() {
         query = query.at_most("end", last_end.to_string());
     }
@@ -105,5 +113,7 @@ fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) 
 /// Returns the payloads of a datasource's indexing states, by fingerprint.
 pub(crate) fn indexing_states(reader: &Reader, datasource: &str) -> Result<BTreeMap<String, Vec<u8>>> {
     let request = ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() };
-    list_indexing_states(reader, &request)?.map(|state| state.map(|it| (it.fingerprint, it.payload.into()))).collect()
+    list_indexing_states(reader, &request)?
+        .map(|state| state.map(|it| (it.fingerprint, it.payload.into())))
+        .collect()
 }

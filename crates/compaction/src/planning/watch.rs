@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use dolmen_druid::Result;
 use dolmen_model::{Instant, Interval};
-use dolmen_planner::{Input, Plan, SkipReason, Spec, Tier, end_of_data, moved_between, plan_tiers, timeline_of, whole_buckets};
+use dolmen_planner::{
+    Input, Plan, SkipReason, Spec, Tier, end_of_data, moved_between, plan_tiers, timeline_of, whole_buckets,
+};
 use dolmen_store::{Direction, Query, Reader};
 
 use super::survey::{self, Survey};
@@ -43,7 +45,14 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(spec: Spec) -> Watch {
-        Watch { spec, tiers: Ok(Vec::new()), end_of_data: None, longest_segment_ms: 0, longest_job_ms: 0, problems: Vec::new() }
+        Watch {
+            spec,
+            tiers: Ok(Vec::new()),
+            end_of_data: None,
+            longest_segment_ms: 0,
+            longest_job_ms: 0,
+            problems: Vec::new(),
+        }
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -59,7 +68,9 @@ impl Watch {
     pub fn plan_all(&mut self, scene: Scene) -> Result<Vec<Part>> {
         let survey = Survey::around(scene.reader, self.spec.data_source(), Interval::ETERNITY)?;
         self.longest_segment_ms = survey.intervals().map(survey::length).max().unwrap_or(0);
-        for row in tables::rows(scene.reader, JOBS, |query| query.equals("datasource", self.spec.data_source()))? {
+        for row in
+            tables::rows(scene.reader, JOBS, |query| query.equals("datasource", self.spec.data_source()))?
+        {
             self.longest_job_ms = self.longest_job_ms.max(survey::length(jobs::interval_of(&row?)?));
         }
         Ok(vec![self.plan_part(scene, Interval::ETERNITY, &survey)?])
@@ -67,8 +78,11 @@ impl Watch {
 
     /// Plans the intervals that have changed, and those that time or new data has moved to another tier.
     pub fn plan_changes(&mut self, scene: Scene, changed: &[Interval]) -> Result<Vec<Part>> {
-        self.longest_segment_ms = changed.iter().copied().map(survey::length).fold(self.longest_segment_ms, i64::max);
-        if self.longest_segment_ms > PART_SEGMENT_MS_MAX && !changed.is_empty() || !self.follow_end_of_data(scene, changed)? {
+        self.longest_segment_ms =
+            changed.iter().copied().map(survey::length).fold(self.longest_segment_ms, i64::max);
+        if self.longest_segment_ms > PART_SEGMENT_MS_MAX && !changed.is_empty()
+            || !self.follow_end_of_data(scene, changed)?
+        {
             return self.plan_all(scene);
         }
         let tiers = self.spec.tiers(scene.now, self.end_of_data);
@@ -85,7 +99,13 @@ impl Watch {
         for &interval in moved.iter().chain(changed) {
             if !parts.iter().any(|part| part.interval.contains(interval)) {
                 let widen = |part| self.widen(scene.reader, part);
-                let (part, survey) = Survey::enclosing(scene.reader, self.spec.data_source(), interval, self.longest_segment_ms, widen)?;
+                let (part, survey) = Survey::enclosing(
+                    scene.reader,
+                    self.spec.data_source(),
+                    interval,
+                    self.longest_segment_ms,
+                    widen,
+                )?;
                 parts.push(self.plan_part(scene, part, &survey)?);
             }
         }
@@ -96,7 +116,8 @@ impl Watch {
     fn follow_end_of_data(&mut self, scene: Scene, changed: &[Interval]) -> Result<bool> {
         let at_end = changed.iter().copied().filter(|it| self.end_of_data.is_none_or(|end| it.end >= end));
         let Some(tail) = at_end.reduce(Interval::span) else { return Ok(true) };
-        let (_, survey) = Survey::enclosing(scene.reader, self.spec.data_source(), tail, self.longest_segment_ms, Ok)?;
+        let (_, survey) =
+            Survey::enclosing(scene.reader, self.spec.data_source(), tail, self.longest_segment_ms, Ok)?;
         let end = end_of_data(&timeline_of(&self.spec, &survey.segments));
         let before = std::mem::replace(&mut self.end_of_data, end);
         Ok(end >= before)
@@ -106,11 +127,17 @@ impl Watch {
     fn widen(&self, reader: &Reader, part: Interval) -> Result<Interval> {
         let mut wider = whole_buckets(self.tiers.as_deref().unwrap_or_default(), part);
         let near = |query: Query| {
-            let query = query.equals("datasource", self.spec.data_source()).ordered_by("start_ms", Direction::Ascending);
-            query.above("start_ms", part.start.millis().saturating_sub(self.longest_job_ms)).below("start_ms", part.end.millis())
+            let query = query
+                .equals("datasource", self.spec.data_source())
+                .ordered_by("start_ms", Direction::Ascending);
+            query
+                .above("start_ms", part.start.millis().saturating_sub(self.longest_job_ms))
+                .below("start_ms", part.end.millis())
         };
         for row in tables::rows(reader, JOBS, near)? {
-            wider = Some(jobs::interval_of(&row?)?).filter(|job| job.overlaps(part)).map_or(wider, |job| wider.span(job));
+            wider = Some(jobs::interval_of(&row?)?)
+                .filter(|job| job.overlaps(part))
+                .map_or(wider, |job| wider.span(job));
         }
         Ok(wider)
     }
@@ -132,7 +159,8 @@ impl Watch {
         self.problems.retain(|(place, _)| !place.overlaps(interval));
         self.problems.extend(survey.unreadable.iter().cloned());
         let skipped = plan.skipped.iter().filter(|skipped| is_problem(&skipped.reason));
-        self.problems.extend(skipped.map(|it| (it.interval, format!("{} is skipped: {}", it.interval, it.reason))));
+        self.problems
+            .extend(skipped.map(|it| (it.interval, format!("{} is skipped: {}", it.interval, it.reason))));
         self.problems.sort();
 
         let work = work_of(&plan);
@@ -143,7 +171,13 @@ impl Watch {
 
 /// The other reasons are what the spec asks for, or have been reported already.
 fn is_problem(reason: &SkipReason) -> bool {
-    matches!(reason, SkipReason::Unbounded { .. } | SkipReason::Unbucketable(_) | SkipReason::Conflict(_) | SkipReason::TooLarge { .. })
+    matches!(
+        reason,
+        SkipReason::Unbounded { .. }
+            | SkipReason::Unbucketable(_)
+            | SkipReason::Conflict(_)
+            | SkipReason::TooLarge { .. }
+    )
 }
 
 fn work_of(plan: &Plan) -> BTreeMap<Interval, Work> {

@@ -31,7 +31,9 @@ fn spec(seed: u64) -> (Value, bool) {
         0 => json!({"type": "compactCascade", "dataSource": "orders", "rules": [
             {"period": "P3D", "template": grain("DAY")}, {"period": "P30D", "template": grain("WEEK")}, {"period": "PT0S", "template": grain("MONTH")},
         ]}),
-        1 => json!({"dataSource": "orders", "skipOffsetFromLatest": "P4D", "granularitySpec": {"segmentGranularity": "WEEK"}}),
+        1 => {
+            json!({"dataSource": "orders", "skipOffsetFromLatest": "P4D", "granularitySpec": {"segmentGranularity": "WEEK"}})
+        }
         _ => json!({
             "type": "reindexCascade", "dataSource": "orders", "engine": "native", "defaultSegmentGranularity": "HOUR",
             "defaultPartitionsSpec": {"type": "dynamic"},
@@ -57,7 +59,8 @@ impl History {
     }
 
     fn used(&self) -> Vec<Segment> {
-        let rows = dolmen_druid::segments::list(&self.world.reader(), &ListSegmentsRequest::default()).unwrap();
+        let rows =
+            dolmen_druid::segments::list(&self.world.reader(), &ListSegmentsRequest::default()).unwrap();
         rows.map(|row| Segment::parse(&row.unwrap().payload).unwrap()).collect()
     }
 
@@ -68,7 +71,9 @@ impl History {
         let mut rows = Vec::new();
         for slice in timeline.lookup(interval) {
             let stored = timeline.members(slice).iter().flat_map(|&at| &self.files[&used[at].id()]);
-            rows.extend(stored.filter(|row| slice.interval.contains_instant(row.time) && interval.contains_instant(row.time)));
+            rows.extend(stored.filter(|row| {
+                slice.interval.contains_instant(row.time) && interval.contains_instant(row.time)
+            }));
         }
         rows
     }
@@ -83,7 +88,10 @@ impl History {
         let moment = Interval { start: time, end: Instant::from_millis(time.millis() + 1) };
         let (interval, version) = match Timeline::new(&used).lookup(moment) {
             [slice] => (slice.chunk_interval, slice.version.to_owned()),
-            _ => ("HOUR".parse::<Granularity>().unwrap().widen(moment).unwrap(), format!("v{:06}", self.ingested.len())),
+            _ => (
+                "HOUR".parse::<Granularity>().unwrap().widen(moment).unwrap(),
+                format!("v{:06}", self.ingested.len()),
+            ),
         };
         let number = self.ingested.len();
         let payload = segment("orders", interval, &version, number as u32 + 1);
@@ -100,11 +108,16 @@ impl History {
         let filter = task["transformSpec"]["filter"].to_string();
         let mut rows = self.query(job.interval.parse().unwrap());
         rows.retain(|row| !filter.contains(row.kind));
-        let granularity = Granularity::try_from(task["granularitySpec"]["segmentGranularity"].clone()).unwrap();
+        let granularity =
+            Granularity::try_from(task["granularitySpec"]["segmentGranularity"].clone()).unwrap();
         let buckets = granularity.buckets(job.interval.parse().unwrap()).unwrap();
-        let output = Vec::from_iter(buckets.iter().map(|bucket| segment("orders", bucket, &lease.version, 0)));
+        let output =
+            Vec::from_iter(buckets.iter().map(|bucket| segment("orders", bucket, &lease.version, 0)));
         for (bucket, payload) in buckets.iter().zip(&output) {
-            self.file(payload, rows.iter().copied().filter(|row| bucket.contains_instant(row.time)).collect());
+            self.file(
+                payload,
+                rows.iter().copied().filter(|row| bucket.contains_instant(row.time)).collect(),
+            );
         }
         output
     }
@@ -122,14 +135,26 @@ impl History {
 
     /// Checks that planning by parts has given the jobs that a plan from scratch does.
     fn check_jobs(&self) {
-        let states = dolmen_druid::segments::list_indexing_states(&self.world.reader(), &ListIndexingStatesRequest::default());
-        let indexing_states = &states.unwrap().map(|it| it.map(|it| (it.fingerprint, it.payload.into())).unwrap()).collect();
+        let states = dolmen_druid::segments::list_indexing_states(
+            &self.world.reader(),
+            &ListIndexingStatesRequest::default(),
+        );
+        let indexing_states =
+            &states.unwrap().map(|it| it.map(|it| (it.fingerprint, it.payload.into())).unwrap()).collect();
         let used = self.used();
-        let plan = dolmen_planner::plan(&self.spec, Input { segments: &used, indexing_states, ..Input::default() }, self.now());
+        let plan = dolmen_planner::plan(
+            &self.spec,
+            Input { segments: &used, indexing_states, ..Input::default() },
+            self.now(),
+        );
         let jobs = self.world.jobs();
         let stored = BTreeSet::from_iter(jobs.iter().map(|job| job.interval.clone()));
         let mut planned = BTreeSet::from_iter(plan.jobs.iter().map(|job| job.interval.to_string()));
-        planned.extend(jobs.iter().filter(|job| job.state == "running" || job.reason.contains("missed")).map(|job| job.interval.clone()));
+        planned.extend(
+            jobs.iter()
+                .filter(|job| job.state == "running" || job.reason.contains("missed"))
+                .map(|job| job.interval.clone()),
+        );
         assert_eq!(stored, planned);
     }
 }
@@ -150,7 +175,11 @@ async fn run(seed: u64) {
             0..4 => {
                 let days = *[1, 10, 70].choose(&mut random).unwrap();
                 let age_ms = 3_600_000 * random.random_range(0..24 * days);
-                history.ingest(Instant::from_millis(start.millis().max(history.now().millis() / 3_600_000 * 3_600_000) - age_ms)).await;
+                history
+                    .ingest(Instant::from_millis(
+                        start.millis().max(history.now().millis() / 3_600_000 * 3_600_000) - age_ms,
+                    ))
+                    .await;
             }
             4..6 => history.world.pass(3600 * random.random_range(1..120)),
             6..11 => {
@@ -190,7 +219,9 @@ async fn run(seed: u64) {
     history.check_rows();
     for row in history.query(Interval::ETERNITY).into_iter().filter(|_| deletes) {
         // A deletion waits until a whole month is old enough.
-        let is_overdue = |&(kind, days): &(&str, i64)| kind == row.kind && history.now().millis() - row.time.millis() > (days + 32) * DAY_MS;
+        let is_overdue = |&(kind, days): &(&str, i64)| {
+            kind == row.kind && history.now().millis() - row.time.millis() > (days + 32) * DAY_MS
+        };
         assert!(!DELETIONS.iter().any(is_overdue), "{row:?} has escaped deletion");
     }
 }
@@ -212,7 +243,9 @@ async fn rows_that_slip_into_a_pruned_job_still_get_every_deletion() {
     let spec = Spec::parse(json.to_string().as_bytes(), &Default::default()).unwrap();
     let mut history = History { world, spec, deletes: true, ingested: Vec::new(), files: BTreeMap::new() };
     history.ingest(time).await;
-    for (step, kinds) in [vec!["trial", "paid"], vec!["paid", "bot", "paid"], vec!["paid", "paid"]].into_iter().enumerate() {
+    for (step, kinds) in
+        [vec!["trial", "paid"], vec!["paid", "bot", "paid"], vec!["paid", "paid"]].into_iter().enumerate()
+    {
         history.world.round().await;
         if step == 1 {
             history.ingest(time).await;

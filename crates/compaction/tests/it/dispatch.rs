@@ -23,7 +23,9 @@ async fn publish_output(world: &World, task: &Value) {
 
 fn by_sql(ending: &str) -> Value {
     let bounds = "__time >= TIMESTAMP '${startTimestamp}' AND __time < TIMESTAMP '${endTimestamp}'";
-    let query = format!("REPLACE INTO ${{dataSource}} OVERWRITE WHERE {bounds} SELECT * FROM ${{dataSource}} WHERE {bounds} {ending}");
+    let query = format!(
+        "REPLACE INTO ${{dataSource}} OVERWRITE WHERE {bounds} SELECT * FROM ${{dataSource}} WHERE {bounds} {ending}"
+    );
     let state = json!({"granularitySpec": {"segmentGranularity": "DAY"}});
     cascade("orders", json!({"type": "compactMsq", "targetState": state, "sqlTemplate": {"query": query}}))
 }
@@ -81,7 +83,8 @@ async fn slots_count_other_peoples_tasks_and_locked_intervals_wait() {
     msq["granularitySpec"] = json!({"segmentGranularity": "DAY"});
     world.publish(&hours("a", &[9])).await;
     world.submit(&msq).await;
-    let theirs = json!({"type": "compact", "compactionRunner": {"type": "msq"}, "context": {"maxNumTasks": 3}});
+    let theirs =
+        json!({"type": "compact", "compactionRunner": {"type": "msq"}, "context": {"maxNumTasks": 3}});
     druid.state().tasks.insert("theirs".into(), (theirs, "RUNNING"));
     druid.state().locks = json!({"orders": ["2020-01-03T10:00:00.000Z/2020-01-03T11:00:00.000Z"]});
     world.round().await;
@@ -100,7 +103,9 @@ async fn tasks_are_stopped_when_their_spec_is_no_longer_wanted() {
         for _ in 0..3 {
             world.round().await;
         }
-        Vec::from_iter(druid.running().iter().map(|task| task["granularitySpec"]["segmentGranularity"].clone()))
+        Vec::from_iter(
+            druid.running().iter().map(|task| task["granularitySpec"]["segmentGranularity"].clone()),
+        )
     };
     assert_eq!(settle(&mut world).await, ["DAY"]);
     world.submit(&daily("orders")).await;
@@ -109,7 +114,8 @@ async fn tasks_are_stopped_when_their_spec_is_no_longer_wanted() {
     assert_eq!(settle(&mut world).await, ["MONTH"]);
 
     for suspended in [true, false] {
-        let request = SuspendCompactionRequest { datasource: "orders".into(), suspended, ..Default::default() };
+        let request =
+            SuspendCompactionRequest { datasource: "orders".into(), suspended, ..Default::default() };
         write_with!(world, dolmen_compaction::suspend, request).unwrap();
         assert_eq!(settle(&mut world).await.is_empty(), suspended);
     }
@@ -122,7 +128,9 @@ async fn tasks_are_stopped_when_their_spec_is_no_longer_wanted() {
 async fn a_wrong_password_or_an_unknown_certificate_is_shown() {
     let (mut world, druid) = start(daily("orders"), &[1]).await;
     let stranger = MockDruid::start().await.settings["ca_certificate"].take();
-    for (change, cause) in [(json!({"password": "wrong"}), "401"), (json!({"ca_certificate": stranger}), "certificate")] {
+    for (change, cause) in
+        [(json!({"password": "wrong"}), "401"), (json!({"ca_certificate": stranger}), "certificate")]
+    {
         world.set(change).await;
         world.round().await;
         assert!(world.problems().contains(cause), "{}", world.problems());

@@ -33,11 +33,19 @@ pub struct MockDruid {
 impl MockDruid {
     pub async fn start() -> MockDruid {
         let identity = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()]).unwrap();
-        let tls = RustlsConfig::from_pem(identity.cert.pem().into(), identity.signing_key.serialize_pem().into()).await.unwrap();
+        let tls =
+            RustlsConfig::from_pem(identity.cert.pem().into(), identity.signing_key.serialize_pem().into())
+                .await
+                .unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::new(Mutex::new(Overlord { version: "37.0.0", locks: json!({}), port, ..Overlord::default() }));
+        let state = Arc::new(Mutex::new(Overlord {
+            version: "37.0.0",
+            locks: json!({}),
+            port,
+            ..Overlord::default()
+        }));
         let routes = axum::Router::new().fallback(answer).with_state(state.clone());
         tokio::spawn(axum_server::from_tcp_rustls(listener, tls).unwrap().serve(routes.into_make_service()));
         let settings = json!({
@@ -55,15 +63,30 @@ impl MockDruid {
     }
 
     pub fn running(&self) -> Vec<Value> {
-        self.state().tasks.values().filter(|(_, status)| *status == "RUNNING").map(|(task, _)| task.clone()).collect()
+        self.state()
+            .tasks
+            .values()
+            .filter(|(_, status)| *status == "RUNNING")
+            .map(|(task, _)| task.clone())
+            .collect()
     }
 
     pub fn end_all(&self, with: &'static str) {
-        self.state().tasks.values_mut().filter(|(_, status)| *status == "RUNNING").for_each(|(_, status)| *status = with);
+        self.state()
+            .tasks
+            .values_mut()
+            .filter(|(_, status)| *status == "RUNNING")
+            .for_each(|(_, status)| *status = with);
     }
 }
 
-async fn answer(State(state): State<Arc<Mutex<Overlord>>>, method: Method, uri: Uri, headers: HeaderMap, body: String) -> Response {
+async fn answer(
+    State(state): State<Arc<Mutex<Overlord>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> Response {
     let mut overlord = state.lock();
     if headers.get("authorization").is_none_or(|it| it != "Basic ZG9sbWVuOnNlY3JldA==") {
         return StatusCode::UNAUTHORIZED.into_response();
@@ -74,7 +97,8 @@ async fn answer(State(state): State<Arc<Mutex<Overlord>>>, method: Method, uri: 
     if method == Method::POST && headers.get("content-type").is_none_or(|it| it != "application/json") {
         return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
     }
-    let (status, json) = overlord.answer(method.as_str(), &uri, serde_json::from_str(&body).unwrap_or_default());
+    let (status, json) =
+        overlord.answer(method.as_str(), &uri, serde_json::from_str(&body).unwrap_or_default());
     (StatusCode::from_u16(status).unwrap(), json.to_string()).into_response()
 }
 
@@ -83,26 +107,48 @@ impl Overlord {
         let path = uri.path().trim_start_matches("/druid/indexer/v1");
         match (method, &Vec::from_iter(path.split('/').skip(1))[..]) {
             ("GET", ["status"]) => (200, json!({"version": self.version})),
-            ("GET", ["totalWorkerCapacity"]) => (200, json!({"currentClusterCapacity": 47, "maximumCapacityWithAutoScale": -1})),
-            ("POST", ["lockedIntervals", "v2"]) if body[0]["datasource"].is_string() && body[0]["priority"].is_u64() => (200, self.locks.clone()),
+            ("GET", ["totalWorkerCapacity"]) => {
+                (200, json!({"currentClusterCapacity": 47, "maximumCapacityWithAutoScale": -1}))
+            }
+            ("POST", ["lockedIntervals", "v2"])
+                if body[0]["datasource"].is_string() && body[0]["priority"].is_u64() =>
+            {
+                (200, self.locks.clone())
+            }
             ("GET", ["tasks"]) => {
-                let is_wanted = |task: &Value, status| task["type"] == "compact" && status == "RUNNING" && uri.query().unwrap().contains("running");
-                (200, self.tasks.iter().filter(|(_, (task, status))| is_wanted(task, *status)).map(|(id, _)| json!({"id": id})).collect())
+                let is_wanted = |task: &Value, status| {
+                    task["type"] == "compact"
+                        && status == "RUNNING"
+                        && uri.query().unwrap().contains("running")
+                };
+                (
+                    200,
+                    self.tasks
+                        .iter()
+                        .filter(|(_, (task, status))| is_wanted(task, *status))
+                        .map(|(id, _)| json!({"id": id}))
+                        .collect(),
+                )
             }
             ("POST", ["task"]) => {
                 let id = body["id"].as_str().unwrap().to_owned();
                 self.accept(&id, body, (200, json!({"task": id})))
             }
-            ("POST", ["druid", "v2", "sql", "task"]) if body["query"].as_str().is_some_and(|it| it.contains("PARTITIONED BY")) => {
+            ("POST", ["druid", "v2", "sql", "task"])
+                if body["query"].as_str().is_some_and(|it| it.contains("PARTITIONED BY")) =>
+            {
                 let id = format!("query-{}", body["context"]["sqlQueryId"].as_str().unwrap());
                 self.accept(&id, body, (202, json!({"taskId": id, "state": "RUNNING"})))
             }
-            ("POST", ["druid", "v2", "sql", "task"]) => {
-                (400, json!({"state": "FAILED", "error": {"error": "druidException", "errorMessage": "REPLACE requires a PARTITIONED BY"}}))
-            }
+            ("POST", ["druid", "v2", "sql", "task"]) => (
+                400,
+                json!({"state": "FAILED", "error": {"error": "druidException", "errorMessage": "REPLACE requires a PARTITIONED BY"}}),
+            ),
             (_, ["task", id, rest @ ..]) => match (self.tasks.get_mut(*id), rest) {
                 (Some((task, _)), []) => (200, json!({"task": id, "payload": task})),
-                (Some((_, status)), ["status"]) => (200, json!({"task": id, "status": {"statusCode": status, "errorMsg": "disk full"}})),
+                (Some((_, status)), ["status"]) => {
+                    (200, json!({"task": id, "status": {"statusCode": status, "errorMsg": "disk full"}}))
+                }
                 (Some((_, status)), ["shutdown"]) => {
                     *status = "FAILED";
                     (200, json!({"task": id}))
@@ -116,7 +162,10 @@ impl Overlord {
     fn accept(&mut self, id: &str, task: Value, answer: (u16, Value)) -> (u16, Value) {
         self.submissions += 1;
         if self.tasks.contains_key(id) {
-            return (400, json!({"error": "druidException", "errorMessage": format!("Task[{id}] already exists")}));
+            return (
+                400,
+                json!({"error": "druidException", "errorMessage": format!("Task[{id}] already exists")}),
+            );
         }
         self.tasks.insert(id.into(), (task, "RUNNING"));
         if std::mem::take(&mut self.loses_next_answer) { (504, Value::Null) } else { answer }

@@ -33,7 +33,8 @@ impl World {
         let cluster = TestCluster::start(1).await;
         let store = cluster.leader().await.clone();
         let leadership = store.leading().await;
-        let (planner, dispatcher) = (Planner::new(store.clone(), leadership), Dispatcher::new(store.clone(), leadership));
+        let (planner, dispatcher) =
+            (Planner::new(store.clone(), leadership), Dispatcher::new(store.clone(), leadership));
         World { cluster, store, planner, dispatcher, shift_ms: 0 }
     }
 
@@ -65,7 +66,8 @@ impl World {
     }
 
     pub async fn set(&self, changes: Value) {
-        let request = SetCompactionSettingsRequest { changes: changes.to_string().into(), ..Default::default() };
+        let request =
+            SetCompactionSettingsRequest { changes: changes.to_string().into(), ..Default::default() };
         write_with!(self, settings::set, request).unwrap();
     }
 
@@ -75,7 +77,10 @@ impl World {
     }
 
     pub fn jobs(&self) -> Vec<CompactionJob> {
-        dolmen_compaction::list_jobs(&self.reader(), &Default::default()).unwrap().map(Result::unwrap).collect()
+        dolmen_compaction::list_jobs(&self.reader(), &Default::default())
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
     }
 
     pub fn states(&self) -> Vec<String> {
@@ -89,18 +94,22 @@ impl World {
 
     pub async fn lease(&self) -> Option<LeaseJobResponse> {
         let request = LeaseJobRequest { worker: "w1".into(), ..Default::default() };
-        Some(write_with!(self, dolmen_compaction::workers::lease, request).unwrap()).filter(|it| it.job.is_some())
+        Some(write_with!(self, dolmen_compaction::workers::lease, request).unwrap())
+            .filter(|it| it.job.is_some())
     }
 
     pub async fn complete(&self, lease: &LeaseJobResponse, payloads: &[Value]) -> Result<(), String> {
         let (job_id, segments) = (lease.job.as_ref().unwrap().id.clone(), new_segments(payloads));
         let request = CompleteJobRequest { job_id, token: lease.token, segments, request_id: None };
-        write_with!(self, dolmen_compaction::workers::complete, request).map(drop).map_err(|it| it.to_string())
+        write_with!(self, dolmen_compaction::workers::complete, request)
+            .map(drop)
+            .map_err(|it| it.to_string())
     }
 
     pub async fn fail(&self, lease: &LeaseJobResponse) -> bool {
         let job_id = lease.job.as_ref().unwrap().id.clone();
-        let request = FailJobRequest { job_id, token: lease.token, cause: "out of memory".into(), request_id: None };
+        let request =
+            FailJobRequest { job_id, token: lease.token, cause: "out of memory".into(), request_id: None };
         write_with!(self, dolmen_compaction::workers::fail, request).is_ok()
     }
 }
@@ -125,5 +134,8 @@ pub fn cascade(datasource: &str, template: Value) -> Value {
 }
 
 pub fn daily(datasource: &str) -> Value {
-    cascade(datasource, json!({"type": "compactInline", "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}))
+    cascade(
+        datasource,
+        json!({"type": "compactInline", "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}),
+    )
 }

@@ -22,7 +22,8 @@ async fn a_lease_that_ran_out_is_fenced_off() {
     let mut world = with_one_job().await;
     let stale = world.lease().await.unwrap();
     assert!(world.lease().await.is_none());
-    let renewal = RenewLeaseRequest { job_id: stale.job.clone().unwrap().id, token: stale.token, request_id: None };
+    let renewal =
+        RenewLeaseRequest { job_id: stale.job.clone().unwrap().id, token: stale.token, request_id: None };
     world.pass(50);
     write_with!(world, workers::renew, renewal).unwrap();
     world.pass(50);
@@ -75,7 +76,9 @@ async fn failures_back_off_and_hold_up_no_other_job() {
 
     let request = ExplainCompactionRequest { datasource: "orders".into(), ..Default::default() };
     let now = Instant::from_millis(world.store.now_ms());
-    let lines = Vec::from_iter(dolmen_compaction::explain(&world.reader(), &request, now).unwrap().map(Result::unwrap));
+    let lines = Vec::from_iter(
+        dolmen_compaction::explain(&world.reader(), &request, now).unwrap().map(Result::unwrap),
+    );
     assert_eq!(Vec::from_iter(lines.iter().map(|line| &line.state)), ["failing", "running"]);
     assert!(lines[0].reason.contains("attempt 4 failed") && lines[0].reason.contains("out of memory"));
 }
@@ -131,8 +134,10 @@ async fn no_job_starts_while_druid_compacts_the_datasource_itself() {
     let world = with_one_job().await;
     let set = async |datasource: &str| {
         let payload = json!({"compactionConfigs": [{"dataSource": datasource}]}).to_string().into();
-        let writes = vec![ConfigWrite { name: "coordinator.compaction.config".into(), payload, expected: None }];
-        write_with!(world, dolmen_druid::config::set, SetConfigRequest { writes, ..Default::default() }).unwrap();
+        let writes =
+            vec![ConfigWrite { name: "coordinator.compaction.config".into(), payload, expected: None }];
+        write_with!(world, dolmen_druid::config::set, SetConfigRequest { writes, ..Default::default() })
+            .unwrap();
     };
     set("orders").await;
     assert!(world.lease().await.is_none());

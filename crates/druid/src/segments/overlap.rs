@@ -68,11 +68,7 @@ pub fn list(reader: &Reader, base: Query, interval: Interval) -> Result<Listing<
 }
 
 /// Returns the rows of a query that overlap an interval, and makes the commit depend on them.
-pub async fn guarded(
-    transaction: &mut Transaction,
-    base: Query,
-    interval: Interval,
-) -> Result<Vec<Row>> {
+pub async fn guarded(transaction: &mut Transaction, base: Query, interval: Interval) -> Result<Vec<Row>> {
     let queries = candidates(&transaction.reader().await?, base, interval)?;
     let mut rows = Vec::new();
     for query in queries {

@@ -22,8 +22,12 @@ pub(super) fn parse(spec: &Node, context: &Context, used: &mut Vec<String>) -> R
         template.allow_only(&["type", "templateId"])?;
         let place = template.field("templateId");
         let id: String = place.required()?;
-        let stored = context.templates.get(&id).ok_or_else(|| place.invalid(format!("there is no template {id:?}")))?;
-        let target = node::parse(stored).and_then(|json| parse_template(&data_source, &Node::root(&json), engine));
+        let stored = context
+            .templates
+            .get(&id)
+            .ok_or_else(|| place.invalid(format!("there is no template {id:?}")))?;
+        let target =
+            node::parse(stored).and_then(|json| parse_template(&data_source, &Node::root(&json), engine));
         let target = target.map_err(|cause| place.invalid(format!("in template {id:?}: {cause}")))?;
         used.push(id);
         Ok(Rule { period, target: Arc::new(target) })
@@ -43,14 +47,19 @@ fn parse_template(data_source: &str, template: &Node, engine: Engine) -> Result<
     let is_sql = match template.kind()?.as_str() {
         "compactInline" => false,
         "compactMsq" => true,
-        other => return Err(template.unsupported(other, "compactInline, compactMsq or, in a rule, compactCatalog")),
+        other => {
+            return Err(template.unsupported(other, "compactInline, compactMsq or, in a rule, compactCatalog"));
+        }
     };
-    template.allow_only(&["type", "targetState", "stateMatcher", "sqlTemplate"][..3 + usize::from(is_sql)])?;
+    template
+        .allow_only(&["type", "targetState", "stateMatcher", "sqlTemplate"][..3 + usize::from(is_sql)])?;
     let (current, older) = (template.field("targetState"), template.field("stateMatcher"));
     let state = match (current.is_absent(), older.is_absent()) {
         (_, true) => current,
         (true, false) => older,
-        (false, false) => return Err(older.invalid("this is an older name of targetState, so give only one of them")),
+        (false, false) => {
+            return Err(older.invalid("this is an older name of targetState, so give only one of them"));
+        }
     };
     let mut target = target_state::parse(data_source, &state, if is_sql { Engine::Msq } else { engine })?;
     if !is_sql {

@@ -24,12 +24,17 @@ pub(super) fn check(target: &Target, state: &Node, tuning: &Node, context: &Node
 
     let unfit = |node: Node, cause: &str| Err(node.invalid(format!("the msq engine {cause}")));
     let is_string = |column: &String| {
-        let dimension = list(&given["dimensionsSpec"]["dimensions"]).into_iter().find(|it| it["name"] == *column);
+        let dimension =
+            list(&given["dimensionsSpec"]["dimensions"]).into_iter().find(|it| it["name"] == *column);
         dimension.is_none_or(|it| it["type"].is_null() || it["type"] == "string")
     };
     match &target.state.partitions {
-        Some(Partitions::Hashed { .. }) => return unfit(tuning.field("partitionsSpec"), "takes only dynamic and range partitions"),
-        Some(Partitions::Dynamic { max_total_rows, .. }) if *max_total_rows < i64::MAX => return unfit(tuning.field("partitionsSpec"), "has no maxTotalRows"),
+        Some(Partitions::Hashed { .. }) => {
+            return unfit(tuning.field("partitionsSpec"), "takes only dynamic and range partitions");
+        }
+        Some(Partitions::Dynamic { max_total_rows, .. }) if *max_total_rows < i64::MAX => {
+            return unfit(tuning.field("partitionsSpec"), "has no maxTotalRows");
+        }
         Some(Partitions::Range { columns, .. }) if !columns.iter().all(is_string) => {
             return unfit(tuning.field("partitionsSpec"), "partitions only by string columns");
         }
@@ -40,12 +45,19 @@ pub(super) fn check(target: &Target, state: &Node, tuning: &Node, context: &Node
     }
     let metrics = list(&given["metricsSpec"]);
     if given["granularitySpec"].is_object() && metrics.is_empty() == (target.state.rollup == Some(true)) {
-        let node = if metrics.is_empty() { state.field("granularitySpec").field("rollup") } else { state.field("metricsSpec") };
+        let node = if metrics.is_empty() {
+            state.field("granularitySpec").field("rollup")
+        } else {
+            state.field("metricsSpec")
+        };
         return unfit(node, "needs rollup to be true exactly when there are metrics");
     }
     match metrics.iter().find(|metric| metric["fieldName"] != metric["name"]) {
         Some(metric) => {
-            let cause = format!("needs each aggregator to read the column that it writes, which {} does not", metric["name"]);
+            let cause = format!(
+                "needs each aggregator to read the column that it writes, which {} does not",
+                metric["name"]
+            );
             unfit(state.field("metricsSpec"), &cause)
         }
         None => Ok(()),

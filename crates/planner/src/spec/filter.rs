@@ -17,7 +17,10 @@ fn fields_of(kind: &str) -> Option<(&'static [&'static str], &'static [&'static 
         "in" => (&["dimension", "values"], &["extractionFn"]),
         "inType" => (&["column", "matchValueType"], &["values", "sortedValues"]),
         "range" => (&["column", "matchValueType"], &["lower", "upper", "lowerOpen", "upperOpen"]),
-        "bound" => (&["dimension"], &["lower", "upper", "lowerStrict", "upperStrict", "ordering", "alphaNumeric", "extractionFn"]),
+        "bound" => (
+            &["dimension"],
+            &["lower", "upper", "lowerStrict", "upperStrict", "ordering", "alphaNumeric", "extractionFn"],
+        ),
         "like" => (&["dimension", "pattern"], &["escape", "extractionFn"]),
         "regex" => (&["dimension", "pattern"], &["extractionFn"]),
         "interval" => (&["dimension", "intervals"], &["extractionFn"]),
@@ -35,7 +38,9 @@ pub(super) fn check(filter: &Node) -> Result<()> {
             "fields" if filter.field(name).items(check)?.is_empty() => {
                 return Err(filter.field(name).invalid("expected at least one filter"));
             }
-            _ if filter.field(name).is_absent() => return Err(filter.field(name).invalid("this field is required")),
+            _ if filter.field(name).is_absent() => {
+                return Err(filter.field(name).invalid("this field is required"));
+            }
             _ => {}
         }
     }

@@ -115,7 +115,10 @@ fn parse_config(config: &Node, context: &Context) -> Result<Spec> {
         layout,
         offset,
         templates,
-        skip_intervals: config.field("skipIntervals").if_present(|it| it.items(Node::required))?.unwrap_or_default(),
+        skip_intervals: config
+            .field("skipIntervals")
+            .if_present(|it| it.items(Node::required))?
+            .unwrap_or_default(),
         policy: context.policy.clone(),
     })
 }

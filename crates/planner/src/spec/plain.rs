@@ -10,7 +10,8 @@ use crate::target::{Engine, Target};
 use crate::tiers::Layout;
 
 /// The settings that a `reindexCascade` has too.
-pub(super) const COMMON: [&str; 6] = ["dataSource", "engine", "taskPriority", "inputSegmentSizeBytes", "taskContext", "tuningConfig"];
+pub(super) const COMMON: [&str; 6] =
+    ["dataSource", "engine", "taskPriority", "inputSegmentSizeBytes", "taskContext", "tuningConfig"];
 
 const STATE: [&str; 5] = ["granularitySpec", "dimensionsSpec", "metricsSpec", "transformSpec", "projections"];
 
@@ -49,7 +50,8 @@ pub(crate) fn target(config: &Node, engine: Engine) -> Result<Target> {
     config.field("ioConfig").if_present(check_io)?;
     target_state::check_fields(config, &STATE)?;
 
-    let mut state: Map<String, Value> = STATE.iter().map(|&name| (name.into(), config.json[name].clone())).collect();
+    let mut state: Map<String, Value> =
+        STATE.iter().map(|&name| (name.into(), config.json[name].clone())).collect();
     state.insert("indexSpec".into(), tuning.json["indexSpec"].clone());
     state.insert("partitionsSpec".into(), partitions(config)?);
     let engine = config.field("engine").optional()?.unwrap_or(engine);
@@ -57,7 +59,8 @@ pub(crate) fn target(config: &Node, engine: Engine) -> Result<Target> {
     target.tuning = tuning.optional()?.unwrap_or_default();
     target.context = config.field("taskContext").optional()?.unwrap_or_default();
     target.priority = config.field("taskPriority").optional()?.unwrap_or(target.priority);
-    target.input_bytes_max = config.field("inputSegmentSizeBytes").optional()?.unwrap_or(target.input_bytes_max);
+    target.input_bytes_max =
+        config.field("inputSegmentSizeBytes").optional()?.unwrap_or(target.input_bytes_max);
     engine::check(&target, config, &tuning, &config.field("taskContext"))?;
     Ok(target)
 }
@@ -69,7 +72,9 @@ fn partitions(config: &Node) -> Result<Value> {
     let rows = count(config.field("maxRowsPerSegment"))?.or(count(tuning.field("maxRowsPerSegment"))?);
     Ok(match (&tuning.json["partitionsSpec"], rows, count(tuning.field("maxTotalRows"))?) {
         (Value::Null, None, None) => Value::Null,
-        (Value::Null, rows, total) => json!({"type": "dynamic", "maxRowsPerSegment": rows, "maxTotalRows": total}),
+        (Value::Null, rows, total) => {
+            json!({"type": "dynamic", "maxRowsPerSegment": rows, "maxTotalRows": total})
+        }
         (given, ..) => crate::node::without_nulls(given),
     })
 }

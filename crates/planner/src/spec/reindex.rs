@@ -18,7 +18,11 @@ struct Kind {
     optional: &'static [&'static str],
 }
 
-const fn released(name: &'static str, required: &'static [&'static str], optional: &'static [&'static str]) -> Kind {
+const fn released(
+    name: &'static str,
+    required: &'static [&'static str],
+    optional: &'static [&'static str],
+) -> Kind {
     Kind { name, is_released: true, is_additive: false, required, optional }
 }
 
@@ -30,8 +34,16 @@ const KINDS: [Kind; 11] = [
     released(PARTITIONING, &["segmentGranularity", "partitionsSpec"], &["virtualColumns"]),
     Kind { is_additive: true, ..released("deletionRules", &["deleteWhere"], &["virtualColumns"]) },
     released("indexSpecRules", &["indexSpec"], &[]),
-    released("dataSchemaRules", &[], &["dimensionsSpec", "metricsSpec", "queryGranularity", "rollup", "projections"]),
-    Kind { is_additive: true, optional: &["virtualColumns"], ..proposed("reindexingFilterRules", &["filter"]) },
+    released(
+        "dataSchemaRules",
+        &[],
+        &["dimensionsSpec", "metricsSpec", "queryGranularity", "rollup", "projections"],
+    ),
+    Kind {
+        is_additive: true,
+        optional: &["virtualColumns"],
+        ..proposed("reindexingFilterRules", &["filter"])
+    },
     Kind { is_additive: true, ..proposed("reindexingProjectionRules", &["projections"]) },
     proposed("reindexingGranularityRules", &["granularityConfig"]),
     proposed("reindexingTuningConfigRules", &["tuningConfig"]),
@@ -56,7 +68,9 @@ pub(super) fn parse(spec: &Node, context: &Context) -> Result<Layout> {
     let is_of_release = |rule: &Rule| KINDS.iter().any(|kind| kind.name == rule.kind && kind.is_released);
     let is_released = is_of_release(all[0]) || DEFAULTS.iter().any(|(name, _)| !spec.field(name).is_absent());
     if let Some(rule) = all.iter().find(|rule| is_of_release(rule) != is_released) {
-        let cause = "rules that have a period cannot be mixed with those that have olderThan, or with defaults".into();
+        let cause =
+            "rules that have a period cannot be mixed with those that have olderThan, or with defaults"
+                .into();
         return Err(crate::SpecError::Invalid { path: rule.path.clone(), cause });
     }
     let partitions = spec.field("tuningConfig").field("partitionsSpec");
@@ -95,7 +109,9 @@ fn parse_provider(provider: &Node) -> Result<Vec<Vec<Rule>>> {
         }
         "inline" => {
             provider.allow_only(&[&["type"][..], &KINDS.map(|kind| kind.name)].concat())?;
-            let list = |kind: &Kind| provider.field(kind.name).if_present(|list| list.items(|rule| parse_rule(rule, kind)));
+            let list = |kind: &Kind| {
+                provider.field(kind.name).if_present(|list| list.items(|rule| parse_rule(rule, kind)))
+            };
             let lists = KINDS.iter().map(list).collect::<Result<Vec<_>>>()?;
             Ok(vec![lists.into_iter().flatten().flatten().collect()])
         }

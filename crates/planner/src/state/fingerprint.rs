@@ -27,18 +27,26 @@ pub(crate) fn requested(given: &Value, state: &State) -> Value {
 /// Returns a state as Druid writes it for hashing.
 pub(crate) fn hashed(given: &Value, state: &State) -> Value {
     let mut written = Map::new();
-    let mut write = |name: &str, value: Value| written.insert(name.into(), if given[name].is_null() { Value::Null } else { value });
+    let mut write = |name: &str, value: Value| {
+        written.insert(name.into(), if given[name].is_null() { Value::Null } else { value })
+    };
     write("dimensionsSpec", dimensions(&given["dimensionsSpec"]["dimensions"]));
-    write("granularitySpec", json!({
-        "type": "uniform",
-        "intervals": [],
-        "queryGranularity": state.query_granularity.as_ref().map_or(json!({"type": "none"}), |it| json!(it)),
-        "rollup": state.rollup.unwrap_or(true),
-        "segmentGranularity": state.segment_granularity.as_ref().map_or(json!("DAY"), |it| json!(it)),
-    }));
+    write(
+        "granularitySpec",
+        json!({
+            "type": "uniform",
+            "intervals": [],
+            "queryGranularity": state.query_granularity.as_ref().map_or(json!({"type": "none"}), |it| json!(it)),
+            "rollup": state.rollup.unwrap_or(true),
+            "segmentGranularity": state.segment_granularity.as_ref().map_or(json!("DAY"), |it| json!(it)),
+        }),
+    );
     write("indexSpec", index_spec(&given["indexSpec"]));
     write("metricsSpec", ordered(&given["metricsSpec"]));
-    write("partitionsSpec", state.partitions.as_ref().map_or(Value::Null, |it| partitions(it, &given["partitionsSpec"])));
+    write(
+        "partitionsSpec",
+        state.partitions.as_ref().map_or(Value::Null, |it| partitions(it, &given["partitionsSpec"])),
+    );
     if let Some(projections) = given["projections"].as_array() {
         write("projections", projections.iter().map(projection).collect());
     }
@@ -71,7 +79,8 @@ fn ordered(json: &Value) -> Value {
 }
 
 fn index_spec(given: &Value) -> Value {
-    let always = ["bitmap", "dimensionCompression", "longEncoding", "metricCompression", "stringDictionaryEncoding"];
+    let always =
+        ["bitmap", "dimensionCompression", "longEncoding", "metricCompression", "stringDictionaryEncoding"];
     let mut spec: Map<String, Value> = always.into_iter().map(|name| (name.into(), Value::Null)).collect();
     spec.extend(ordered(given).as_object().cloned().unwrap_or_default());
     spec.sort_keys();

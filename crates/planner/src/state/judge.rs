@@ -49,7 +49,8 @@ impl<'t, 'a> Judge<'t, 'a> {
     pub fn reason_to_compact(&mut self, segments: &[&'a Segment]) -> Option<(Reason, Vec<&'a Segment>)> {
         let (mut failures, mut uncompacted) = (Vec::new(), Vec::new());
         // The partitions of a chunk nearly always share their record.
-        for alike in segments.chunk_by(|a, b| a.interval() == b.interval() && Record::of(a) == Record::of(b)) {
+        for alike in segments.chunk_by(|a, b| a.interval() == b.interval() && Record::of(a) == Record::of(b))
+        {
             if let Some(failure) = self.failure(alike[0]) {
                 failures.push(failure);
                 uncompacted.extend(alike);
@@ -61,8 +62,10 @@ impl<'t, 'a> Judge<'t, 'a> {
     fn failure(&mut self, segment: &'a Segment) -> Option<Failure> {
         let Some(record) = Record::of(segment) else { return Some((Check::Ever, Reason::NeverCompacted)) };
         let (granularity, verdict) = (self.target.granularity(), self.verdict(record));
-        let misfit = granularity.filter(|it| verdict.must_be_one_bucket && !it.is_aligned(segment.interval()));
-        let misfit = misfit.map(|it| mismatch(Check::SegmentGranularity, "segmentGranularity", it, &segment.interval()));
+        let misfit =
+            granularity.filter(|it| verdict.must_be_one_bucket && !it.is_aligned(segment.interval()));
+        let misfit = misfit
+            .map(|it| mismatch(Check::SegmentGranularity, "segmentGranularity", it, &segment.interval()));
         [verdict.failure.clone(), misfit].into_iter().flatten().min_by_key(|&(check, _)| check)
     }
 
@@ -90,7 +93,11 @@ impl<'t, 'a> Judge<'t, 'a> {
 fn judge(target: &Target, record: Record, indexing_states: &BTreeMap<String, Vec<u8>>) -> Verdict {
     let payload = match record {
         Record::Fingerprint(fingerprint) if fingerprint == target.fingerprint => {
-            return Verdict { failure: None, must_be_one_bucket: true, deletions: target.state.deletion_clauses() };
+            return Verdict {
+                failure: None,
+                must_be_one_bucket: true,
+                deletions: target.state.deletion_clauses(),
+            };
         }
         Record::Fingerprint(fingerprint) => indexing_states.get(fingerprint).map(Vec::as_slice),
         Record::Inline(state) => Some(state.as_bytes()),
@@ -99,9 +106,14 @@ fn judge(target: &Target, record: Record, indexing_states: &BTreeMap<String, Vec
     match json.and_then(|json| State::read(&Node::root(&json)).ok()) {
         Some(recorded) => Verdict {
             failure: target.state.first_failure(&recorded, target.deletes),
-            must_be_one_bucket: recorded.segment_granularity.is_none() || matches!(record, Record::Fingerprint(_)),
+            must_be_one_bucket: recorded.segment_granularity.is_none()
+                || matches!(record, Record::Fingerprint(_)),
             deletions: recorded.deletion_clauses(),
         },
-        None => Verdict { failure: Some((Check::Known, Reason::UnknownState)), must_be_one_bucket: false, deletions: Vec::new() },
+        None => Verdict {
+            failure: Some((Check::Known, Reason::UnknownState)),
+            must_be_one_bucket: false,
+            deletions: Vec::new(),
+        },
     }
 }

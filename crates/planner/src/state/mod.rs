@@ -148,4 +148,3 @@ fn mismatch(check: Check, field: &'static str, wanted: &impl Serialize, found: &
     let text = |json: Value| json.as_str().map_or_else(|| json.to_string(), str::to_owned);
     (check, Reason::Mismatch { field, required: text(json!(wanted)), current: text(json!(found)) })
 }
-

@@ -43,7 +43,11 @@ pub(crate) fn tiers(rules: &[Rule], now: Instant) -> Result<Vec<Tier>, SkipReaso
         if start > end {
             return Err(SkipReason::Inverted { rule: name, start, end });
         }
-        tiers.push(Tier { range: Interval { start, end }, rules: vec![name], target: Arc::clone(&rule.target) });
+        tiers.push(Tier {
+            range: Interval { start, end },
+            rules: vec![name],
+            target: Arc::clone(&rule.target),
+        });
         end = start;
     }
     Ok(tiers)

@@ -88,7 +88,8 @@ impl Layout {
 
 /// Returns the ranges whose target differs between two layouts of one spec.
 pub fn moved_between(before: &[Tier], after: &[Tier]) -> Vec<Interval> {
-    let mut edges: Vec<Instant> = before.iter().chain(after).flat_map(|it| [it.range.start, it.range.end]).collect();
+    let mut edges: Vec<Instant> =
+        before.iter().chain(after).flat_map(|it| [it.range.start, it.range.end]).collect();
     edges.sort_unstable();
     edges.dedup();
     let target = |tiers: &[Tier], range| {

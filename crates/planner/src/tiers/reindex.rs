@@ -15,7 +15,8 @@ use crate::target::{Engine, Target};
 use crate::{SkipReason, SpecError, Tier, deletions};
 
 /// The granularities of the released form, the finest first.
-pub(crate) const GRANULARITIES: [&str; 7] = ["MINUTE", "FIFTEEN_MINUTE", "HOUR", "DAY", "MONTH", "QUARTER", "YEAR"];
+pub(crate) const GRANULARITIES: [&str; 7] =
+    ["MINUTE", "FIFTEEN_MINUTE", "HOUR", "DAY", "MONTH", "QUARTER", "YEAR"];
 
 pub(crate) const PARTITIONING: &str = "partitioningRules";
 
@@ -38,7 +39,9 @@ impl Rule {
     }
 
     fn coarseness(&self) -> Option<usize> {
-        GRANULARITIES.iter().position(|name| name.parse().is_ok_and(|it: Granularity| it == self.granularity()))
+        GRANULARITIES
+            .iter()
+            .position(|name| name.parse().is_ok_and(|it: Granularity| it == self.granularity()))
     }
 }
 
@@ -68,7 +71,8 @@ impl Rules {
     pub fn applying(&self, end: Instant, now: Instant) -> Vec<&Rule> {
         let all = self.provided(|rule| end <= now.minus(rule.age));
         let oldest = |kind| all.iter().filter(|it| it.kind == kind).min_by_key(|it| now.minus(it.age));
-        let counts = |rule: &&Rule| rule.is_additive || oldest(rule.kind).is_some_and(|it| it.path == rule.path);
+        let counts =
+            |rule: &&Rule| rule.is_additive || oldest(rule.kind).is_some_and(|it| it.path == rule.path);
         all.iter().copied().filter(counts).collect()
     }
 
@@ -116,7 +120,10 @@ impl Rules {
             let [(older_end, older), (end, newer)] = [pair[0], pair[1]];
             if newer.coarseness() > older.coarseness() || end < older_end {
                 let (fine, coarse) = (older.granularity(), newer.granularity());
-                let cause = format!("it would give newer data {coarse} segments, while rule {:?} gives older data {fine}", older.id);
+                let cause = format!(
+                    "it would give newer data {coarse} segments, while rule {:?} gives older data {fine}",
+                    older.id
+                );
                 return Err(SkipReason::Invalid(SpecError::Invalid { path: newer.path.clone(), cause }));
             }
         }
@@ -125,7 +132,8 @@ impl Rules {
             for &threshold in thresholds.iter().filter(|&&it| it < end).chain([&end]) {
                 let cut = rule.granularity().floor(threshold)?;
                 if cut > start {
-                    ranges.push((Interval { start: std::mem::replace(&mut start, cut), end: cut }, Some(rule)));
+                    ranges
+                        .push((Interval { start: std::mem::replace(&mut start, cut), end: cut }, Some(rule)));
                 }
             }
         }
@@ -152,11 +160,13 @@ impl Rules {
     /// Merges rules into a target. An error names the rule that gave the field at fault.
     pub fn target(&self, rules: &[&Rule]) -> Result<Target> {
         let config = self.config(rules);
-        let mut target = plain::target(&Node::root(&config), self.engine).map_err(|error| error.moved(|path| {
-            let steps = || path.split(['.', '[']);
-            let given = |name| rules.iter().find(|rule| rule.settings.contains_key(name));
-            steps().rev().find_map(given).or(rules.first()).map(|rule| rule.path.clone())
-        }))?;
+        let mut target = plain::target(&Node::root(&config), self.engine).map_err(|error| {
+            error.moved(|path| {
+                let steps = || path.split(['.', '[']);
+                let given = |name| rules.iter().find(|rule| rule.settings.contains_key(name));
+                steps().rev().find_map(given).or(rules.first()).map(|rule| rule.path.clone())
+            })
+        })?;
         target.deletes = config["transformSpec"]["filter"].is_object();
         target.drops_existing = config["ioConfig"]["dropExisting"].as_bool();
         Ok(target)

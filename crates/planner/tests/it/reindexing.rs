@@ -36,17 +36,24 @@ fn unaligned_ranges_never_delete_early() {
     );
     let deleting = Vec::from_iter(plan.jobs.iter().filter(|job| job.destroys == ["deletes rows"]));
     assert_eq!(deleting[0].interval, interval("2027-05-22/P1D"));
-    assert_eq!(deleting[0].task["transformSpec"]["filter"], json!({"type": "not", "field": {"type": "istrue", "field": trials}}));
+    assert_eq!(
+        deleting[0].task["transformSpec"]["filter"],
+        json!({"type": "not", "field": {"type": "istrue", "field": trials}})
+    );
     assert!(!job_intervals(&plan).contains(&interval("2027-05-23/P1D")));
 }
 
 #[test]
 fn periods_whose_order_flips_give_no_jobs_and_say_why() {
-    let spec = spec(json!({"reindexingGranularityRules": [granularity("P30D", "DAY"), granularity("P1M", "MONTH")]}));
+    let spec = spec(
+        json!({"reindexingGranularityRules": [granularity("P30D", "DAY"), granularity("P1M", "MONTH")]}),
+    );
     let segments = fresh("DAY", "2027-01-01/P10D");
     let plan = plan_at(&spec, &segments, "2027-03-15T10:00");
     assert!(plan.jobs.is_empty());
-    let SkipReason::Inverted { start, end, .. } = plan.skipped[0].reason else { panic!("{:?}", plan.skipped) };
+    let SkipReason::Inverted { start, end, .. } = plan.skipped[0].reason else {
+        panic!("{:?}", plan.skipped)
+    };
     assert_eq!([start, end], ["2027-02-15T10:00", "2027-02-13T10:00"].map(|it| it.parse().unwrap()));
 }
 
@@ -74,6 +81,10 @@ fn projections_add_up_and_other_kinds_do_not() {
 fn a_lock_holds_back_its_whole_bucket() {
     let spec = parse(&json!({"dataSource": "orders", "granularitySpec": {"segmentGranularity": "DAY"}}));
     let segments = fresh("HOUR", "2027-06-14/2027-06-17T09");
-    let input = Input { segments: &segments, held_back: &[interval("2027-06-15T10/PT1H")], ..Input::default() };
-    assert_eq!(job_intervals(&plan(&spec, input, NOW.parse().unwrap())), ["2027-06-16/P1D", "2027-06-14/P1D"].map(interval));
+    let input =
+        Input { segments: &segments, held_back: &[interval("2027-06-15T10/PT1H")], ..Input::default() };
+    assert_eq!(
+        job_intervals(&plan(&spec, input, NOW.parse().unwrap())),
+        ["2027-06-16/P1D", "2027-06-14/P1D"].map(interval)
+    );
 }

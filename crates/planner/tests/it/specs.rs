@@ -19,7 +19,8 @@ fn invalid_path(spec: &Value) -> String {
 #[test]
 fn takes_a_bare_spec_a_byte_order_mark_and_the_older_name() {
     let text = "\u{feff}".to_owned() + &spec_json(&[("P1D", json!({}))])["spec"].to_string();
-    let spec = Spec::parse(text.replace("targetState", "stateMatcher").as_bytes(), &Default::default()).unwrap();
+    let spec =
+        Spec::parse(text.replace("targetState", "stateMatcher").as_bytes(), &Default::default()).unwrap();
     assert_eq!(
         (spec.id().as_str(), spec.data_source(), spec.suspended()),
         ("autocompact__orders", "orders", false)
@@ -28,10 +29,16 @@ fn takes_a_bare_spec_a_byte_order_mark_and_the_older_name() {
 
 #[test]
 fn takes_the_manuals_examples() {
-    let manual = [include_str!("../../../../docs/compaction.md"), include_str!("../../../../docs/compaction-specs.md")].concat();
+    let manual = [
+        include_str!("../../../../docs/compaction.md"),
+        include_str!("../../../../docs/compaction-specs.md"),
+    ]
+    .concat();
     let mut context = dolmen_planner::Context::default();
-    let examples = Vec::from_iter(manual.split("```json").skip(1).map(|rest| rest.split_once("```").unwrap().0));
-    let (specs, templates): (Vec<&str>, Vec<&str>) = examples.iter().partition(|it| it.contains(r#""dataSource":"#));
+    let examples =
+        Vec::from_iter(manual.split("```json").skip(1).map(|rest| rest.split_once("```").unwrap().0));
+    let (specs, templates): (Vec<&str>, Vec<&str>) =
+        examples.iter().partition(|it| it.contains(r#""dataSource":"#));
     for template in templates.iter().filter(|it| it.contains("targetState")) {
         dolmen_planner::check_template(template.as_bytes(), &context).unwrap();
         context.templates.insert("monthly".into(), template.as_bytes().into());
@@ -65,7 +72,10 @@ fn names_the_path_of_a_bad_target_state() {
         (json!({"dimensionsSpec": {"dimensions": ["a", {"nme": "b"}]}}), "dimensionsSpec.dimensions[1].nme"),
         (json!({"metricsSpec": [{"type": "count"}]}), "metricsSpec[0].name"),
         (json!({"transformSpec": {"filter": {}}}), "transformSpec.filter.type"),
-        (json!({"transformSpec": {"virtualColumns": [{"type": "expression"}]}}), "transformSpec.virtualColumns"),
+        (
+            json!({"transformSpec": {"virtualColumns": [{"type": "expression"}]}}),
+            "transformSpec.virtualColumns",
+        ),
         (json!({"projections": [{"name": "p", "groupingColumn": []}]}), "projections[0].groupingColumn"),
     ] {
         let spec = spec_json(&[("P1D", json!({})), ("PT0S", state)]);
@@ -97,7 +107,9 @@ fn names_the_path_of_a_bad_outline() {
 #[test]
 fn refuses_other_types_by_name() {
     let valid = spec_json(&[("P1D", json!({}))]).to_string();
-    for (from, to) in [("autocompact", "kafka"), ("compactCascade", "catalog"), ("compactInline", "compactSql")] {
+    for (from, to) in
+        [("autocompact", "kafka"), ("compactCascade", "catalog"), ("compactInline", "compactSql")]
+    {
         let error = refusal(&serde_json::from_str(&valid.replace(from, to)).unwrap());
         assert!(matches!(&error, SpecError::Unsupported { name, .. } if name == to), "{error}");
     }

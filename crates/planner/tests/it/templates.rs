@@ -19,10 +19,13 @@ fn spec(data_source: &str, template: Value, context: &Context) -> Result<Spec, S
 
 #[test]
 fn a_datasources_name_stays_one_name() {
-    let query = format!(r#"REPLACE INTO ${{dataSource}} OVERWRITE WHERE {BOUNDS} SELECT *, '${{dataSource}}' FROM "${{dataSource}}""#);
+    let query = format!(
+        r#"REPLACE INTO ${{dataSource}} OVERWRITE WHERE {BOUNDS} SELECT *, '${{dataSource}}' FROM "${{dataSource}}""#
+    );
     let name = r#"a"; DROP 'b"#;
     let segments = [segment(interval("2027-05-03T10/PT1H"), "1", json!({"dataSource": name}))];
-    let mut job = plan_at(&spec(name, template(&query), &Context::default()).unwrap(), &segments, NOW).jobs.remove(0);
+    let mut job =
+        plan_at(&spec(name, template(&query), &Context::default()).unwrap(), &segments, NOW).jobs.remove(0);
     assert_eq!(
         job.task["query"],
         r#"REPLACE INTO "a""; DROP 'b" OVERWRITE WHERE __time >= TIMESTAMP '2027-05-03 00:00:00.000' AND __time < TIMESTAMP '2027-05-04 00:00:00.000' SELECT *, 'a"; DROP ''b' FROM "a""; DROP 'b""#
@@ -45,11 +48,13 @@ fn a_query_that_could_replace_other_data_is_refused() {
 
 #[test]
 fn a_stored_template_plans_as_it_would_in_the_rule() {
-    let inline = json!({"type": "compactInline", "targetState": {"granularitySpec": {"segmentGranularity": "MONTH"}}});
+    let inline =
+        json!({"type": "compactInline", "targetState": {"granularitySpec": {"segmentGranularity": "MONTH"}}});
     let reference = json!({"type": "compactCatalog", "templateId": "monthly"});
     assert!(spec("orders", reference.clone(), &Context::default()).unwrap_err().contains("templateId"));
 
-    let context = Context { templates: [("monthly".into(), inline.to_string().into())].into(), ..Context::default() };
+    let context =
+        Context { templates: [("monthly".into(), inline.to_string().into())].into(), ..Context::default() };
     let segments = fresh("DAY", "2027-05-03/P2D");
     let [stored, written] = [reference, inline].map(|template| spec("orders", template, &context).unwrap());
     assert_eq!(stored.templates(), ["monthly"]);

@@ -105,7 +105,10 @@ pub fn try_find(reader: &Reader, settings: &Settings, name: &RangeVar) -> Result
         let table =
             TABLES.iter().find(|table| system_schema == CATALOG && table.name == relation).map(Found::System);
         let view = || {
-            VIEWS.iter().find(|view| view.schema == system_schema && view.name == relation).map(|view| Found::View(Cow::Borrowed(&view.query)))
+            VIEWS
+                .iter()
+                .find(|view| view.schema == system_schema && view.name == relation)
+                .map(|view| Found::View(Cow::Borrowed(&view.query)))
         };
         match table.or_else(view) {
             None if schema != PUBLIC && crate::functions::exists_in_postgresql(relation) => {
@@ -130,7 +133,11 @@ fn template(reader: &Reader, name: &str) -> Result<Option<Found>> {
     let mut ids = Vec::new();
     for row in reader.scan(&Query::new(&table))? {
         // Druid's SQL does not fold names, so its users do not quote one that has capitals.
-        ids.extend(row?.optional_text("id").filter(|id| *id == name || id.to_ascii_lowercase() == name).map(str::to_owned));
+        ids.extend(
+            row?.optional_text("id")
+                .filter(|id| *id == name || id.to_ascii_lowercase() == name)
+                .map(str::to_owned),
+        );
     }
     let id = match &ids[..] {
         [only] => only,
@@ -138,7 +145,8 @@ fn template(reader: &Reader, name: &str) -> Result<Option<Found>> {
         _ => return Ok(None),
     };
     let columns = "type, convert_from(payload, 'UTF8')::json AS payload";
-    let query = format!("SELECT {columns} FROM dolmen.index_templates WHERE id = '{}'", id.replace('\'', "''"));
+    let query =
+        format!("SELECT {columns} FROM dolmen.index_templates WHERE id = '{}'", id.replace('\'', "''"));
     Ok(match tree::parse(&query)?.pop() {
         Some(NodeEnum::SelectStmt(query)) => Some(Found::View(Cow::Owned(*query))),
         _ => None,

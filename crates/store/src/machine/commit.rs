@@ -58,7 +58,10 @@ impl Applier<'_> {
             self.add_to_summary(table, change)?;
         }
         if effects.summaries.keys().any(|&table| system::is_catalog(table)) {
-            self.change_catalog(&Vec::from_iter(definitions.into_iter().map(|(id, table)| (id, Some(table)))), builds)?;
+            self.change_catalog(
+                &Vec::from_iter(definitions.into_iter().map(|(id, table)| (id, Some(table)))),
+                builds,
+            )?;
         }
         self.state.time_ms = self.state.time_ms.max(time_ms);
         let record =
@@ -103,7 +106,11 @@ impl Applier<'_> {
     }
 
     /// Brings the catalog up to date, removes the indexes that it has lost, and starts to fill new ones.
-    pub(super) fn change_catalog(&mut self, definitions: &[(TableId, Option<Arc<Table>>)], builds: Vec<(TableId, IndexId)>) -> io::Result<()> {
+    pub(super) fn change_catalog(
+        &mut self,
+        definitions: &[(TableId, Option<Arc<Table>>)],
+        builds: Vec<(TableId, IndexId)>,
+    ) -> io::Result<()> {
         let catalog = Arc::new(self.catalog.changed(&self.store, definitions)?);
         for table in definitions.iter().filter_map(|(id, _)| self.catalog.tables.get(id)) {
             for range in table.indexes.iter().map(|index| key::whole_index(table.id, index.id)) {
