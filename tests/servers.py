@@ -128,6 +128,7 @@ def postgres(settings=("fsync=off",), standbys=0, parent=None):
         subprocess.run(command, user=POSTGRES_USER, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
     with tempfile.TemporaryDirectory(dir=parent) as directory, ports() as base:
+        directory = os.path.abspath(directory)
         if POSTGRES_USER:
             shutil.chown(directory, POSTGRES_USER)
         servers = []

@@ -125,7 +125,7 @@ def test_cascade(version, tmp_path):
 
         late = rows_at(OLD_MONTH + timedelta(days=3), mixed)
         cluster.run("compaction", "settings", "--quiet-period", "1s")
-        operations.finish(operations.ingest("events", late, "HOUR"))
+        operations.finish(operations.ingest("events", late, "MONTH"))
         druid.until("the late rows", served, totals(kept + [row for row in late if row["page"] != "trial"]))
         druid.until("the jobs", jobs, [])
         assert len(tasks()) == 6

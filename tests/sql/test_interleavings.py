@@ -46,6 +46,17 @@ CASES = {
         "1 SELECT n FROM t FOR UPDATE",
     ],
     "truncated": ["0 BEGIN", "0 TRUNCATE t", "1 INSERT INTO t VALUES (1, 5, 5)", "0 COMMIT"],
+    "not null": ["0 BEGIN", "0 ALTER TABLE t ALTER n SET NOT NULL", "1 INSERT INTO t VALUES (3, NULL, 3)", "0 COMMIT"],
+    "old name": ["0 BEGIN", "0 ALTER TABLE t RENAME TO t_old", "0 DROP TABLE IF EXISTS t", "0 ALTER TABLE t_old RENAME TO t", "0 COMMIT"],
+    "swapped": [
+        "0 BEGIN",
+        "0 ALTER TABLE t RENAME TO t_old",
+        "0 CREATE TABLE t (id int, n int, u int)",
+        "1 INSERT INTO t VALUES (3, 0, 3)",
+        "0 COMMIT",
+        "0 SELECT count(*) FROM t_old",
+        "0 DROP TABLE t_old",
+    ],
     "dropped": ["0 BEGIN", "0 DROP TABLE t", "1 DELETE FROM t", "0 COMMIT"],
     "nowait": [
         "0 BEGIN",

@@ -98,6 +98,9 @@ impl Table {
             writeln!(self.out, "{}", headings.join("\t"))?;
         }
         let cell = |column: &String| match (&item[column], text(&item[column])) {
+            (Value::Array(items), _) if items.iter().all(Value::is_string) => {
+                Vec::from_iter(items.iter().map(text)).join("; ")
+            }
             (Value::Object(_) | Value::Array(_), json) if json.chars().nth(JSON_CHARACTERS_MAX).is_some() => {
                 format!("{json:.JSON_CHARACTERS_MAX$}…")
             }

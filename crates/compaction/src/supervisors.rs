@@ -33,6 +33,8 @@ pub(crate) struct Supervisor {
 pub(crate) struct Status {
     pub state: String,
     pub is_suspended: bool,
+    /// Whether it was suspended by hand, which a new spec does not undo.
+    is_held: bool,
     /// It grows with every change to what the supervisor asks for.
     pub generation: u64,
     id: String,
@@ -127,7 +129,7 @@ pub async fn submit(
     let earlier = Supervisor::lock(transaction, &tables, &datasource).await?;
     let status = Status {
         id: id.clone(),
-        is_suspended: spec.suspended(),
+        is_suspended: spec.suspended() || earlier.as_ref().is_some_and(|it| it.status.is_held),
         submitted_ms: transaction.now_ms(),
         templates: spec.templates().into(),
         problems: Vec::new(),
@@ -149,7 +151,7 @@ pub async fn suspend(
     let tables = tables::lock(transaction).await?;
     let mut supervisor =
         Supervisor::lock(transaction, &tables, datasource).await?.ok_or_else(|| missing(datasource))?;
-    supervisor.status.is_suspended = request.suspended;
+    (supervisor.status.is_suspended, supervisor.status.is_held) = (request.suspended, request.suspended);
     let r#type = if request.suspended { "compaction.suspend" } else { "compaction.resume" };
     audit::record(transaction, &request.audit, Subject { r#type, key: datasource }, &supervisor.spec).await?;
     supervisor.save_for_planning(transaction, &tables).await?;
@@ -197,6 +199,13 @@ pub(crate) async fn plan_again(
 pub fn list(reader: &Reader, request: &ListCompactionsRequest) -> Result<Listing<CompactionSupervisor>> {
     let (supervisors, reader) = (Supervisor::all(reader, &request.datasource)?, reader.clone());
     Ok(Box::new(supervisors.into_iter().map(move |Supervisor { datasource, spec, mut status }| {
+        for state in ["failing", "parked"] {
+            let jobs = |query: Query| query.equals("state", state).equals("datasource", &datasource);
+            let count = tables::rows(&reader, tables::JOBS, jobs)?.count();
+            status
+                .problems
+                .extend((count > 0).then(|| format!("{state} jobs: {count}; `compaction explain` says why")));
+        }
         status.problems.extend(druid::rival(&reader, &datasource)?.or(status.obstacle));
         Ok(CompactionSupervisor {
             id: status.id,

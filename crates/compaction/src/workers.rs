@@ -159,11 +159,9 @@ async fn check_nothing_is_lost(
     }
     for row in pending::overlapping(transaction, &job.datasource, job.interval).await? {
         let id = row.segment.id();
-        if id.version < lease.version
-            && transaction.get_for_update(&table, &[id.to_string().into()]).await?.is_none()
-        {
+        if transaction.get_for_update(&table, &[id.to_string().into()]).await?.is_none() {
             return Err(Error::Refused(format!(
-                "segment {id} is allocated and not yet published, and the result would hide it"
+                "segment {id} is allocated and not yet published, so it and the result could hide each other; if its task is dead, use `dolmen pending delete`"
             )));
         }
     }

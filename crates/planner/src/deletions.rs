@@ -53,3 +53,42 @@ pub(crate) fn for_task(state: &Value, has_had: impl Fn(&Value) -> bool) -> (Valu
     };
     (transform, !dropped.is_empty())
 }
+
+/// Returns a column that makes a clause unsafe to apply to the output of `config`, as a later job may have
+/// to. The config has changed the column's values, or has dropped it and the clause may match its absence.
+pub(crate) fn unrepeatable_column<'a>(
+    clause: &'a Value,
+    config: &Value,
+    is_negated: bool,
+) -> Option<&'a str> {
+    let within = |inner, negates: bool| unrepeatable_column(inner, config, is_negated || negates);
+    let kind = clause["type"].as_str()?;
+    match kind {
+        "and" | "or" => return clause["fields"].as_array()?.iter().find_map(|inner| within(inner, false)),
+        "not" | "isfalse" | "istrue" => return within(&clause["field"], kind != "istrue"),
+        _ => {}
+    }
+    let column = clause["dimension"].as_str().or(clause["column"].as_str())?;
+    let lists =
+        |list: &Value| list.as_array().into_iter().flatten().any(|it| it == column || it["name"] == column);
+    let is_value = |value: &Value| !value.is_null() && value != "";
+    let needs_a_value = match kind {
+        "selector" => is_value(&clause["value"]),
+        "equals" => is_value(&clause["matchValue"]),
+        "in" => clause["values"].as_array()?.iter().all(is_value),
+        _ => false,
+    };
+    let dimensions = &config["dimensionsSpec"]["dimensions"];
+    let is_unsafe = match column {
+        "__time" => !config["granularitySpec"]["queryGranularity"].is_null(),
+        _ if lists(&config["metricsSpec"]) => true,
+        _ if dimensions[0].is_null()
+            || lists(dimensions)
+            || lists(&config["transformSpec"]["virtualColumns"]) =>
+        {
+            false
+        }
+        _ => is_negated || !needs_a_value || !clause["extractionFn"].is_null(),
+    };
+    is_unsafe.then_some(column)
+}

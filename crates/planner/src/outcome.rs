@@ -44,8 +44,6 @@ pub struct Job<'a> {
     /// Whether its filter leaves out deletions that the segments have had. Rows that arrive before the task
     /// has its lock would miss those.
     pub is_pruned: bool,
-    /// Whether data has been appended to segments that were compacted.
-    pub is_late: bool,
     /// How many of Druid's task slots it takes.
     pub slots: u32,
     /// A job with more of this comes first. Of two with the same, the newer does.

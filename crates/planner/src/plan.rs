@@ -160,7 +160,6 @@ impl<'a> Search<'_, 'a> {
             task,
             destroys,
             is_pruned,
-            is_late: has_late_data(&segments),
             urgency: rating.urgency,
             segments: if is_minor { uncompacted } else { segments },
             reason,
@@ -179,11 +178,4 @@ impl<'a> Search<'_, 'a> {
         let barrier = self.barriers.iter().find(|(barrier, _)| barrier.overlaps(interval));
         barrier.map_or(Ok(()), |(_, reason)| Err(reason.clone()))
     }
-}
-
-/// Returns whether segments have been appended to a chunk that was compacted.
-fn has_late_data(segments: &[&Segment]) -> bool {
-    let mut chunks = segments.chunk_by(|a, b| (a.interval(), a.version()) == (b.interval(), b.version()));
-    chunks
-        .any(|chunk| chunk.iter().any(|it| it.was_compacted()) && !chunk.iter().all(|it| it.was_compacted()))
 }

@@ -10,7 +10,7 @@ const START: &str = "${startTimestamp}";
 const END: &str = "${endTimestamp}";
 
 /// Refuses a query that would replace other data than its job's.
-pub(crate) fn check(template: &Node) -> Result<()> {
+pub(crate) fn check(template: &Node, data_source: &str) -> Result<()> {
     template.allow_only(&[
         "query",
         "context",
@@ -31,18 +31,30 @@ pub(crate) fn check(template: &Node) -> Result<()> {
     }
     let code: String =
         pieces(&query).filter(|(opening, _)| !["--", "/*"].contains(opening)).map(|(_, it)| it).collect();
-    let words = code.split_whitespace().collect::<Vec<_>>().join(" ").to_uppercase();
-    let overwritten = words.split_once("OVERWRITE WHERE").and_then(|(_, rest)| rest.split("SELECT").next());
-    if !overwritten.is_some_and(|bounds| [START, END].iter().all(|it| bounds.contains(&it.to_uppercase()))) {
-        return Err(
-            place.invalid(format!("expected a REPLACE with OVERWRITE WHERE, from {START} up to {END}"))
-        );
+    if !replaces_only_its_job(&code, data_source) {
+        return Err(place.invalid(format!(
+            "expected REPLACE INTO \"{DATA_SOURCE}\" OVERWRITE WHERE __time >= TIMESTAMP '{START}' AND __time < TIMESTAMP '{END}' SELECT"
+        )));
     }
     let zone = template.field("context").field("sqlTimeZone");
     match zone.optional::<String>()?.as_deref() {
         None | Some("UTC" | "Etc/UTC") => Ok(()),
         Some(_) => Err(zone.invalid("the timestamps are in UTC, and another zone would shift them")),
     }
+}
+
+fn replaces_only_its_job(code: &str, data_source: &str) -> bool {
+    let bare = |text: &str| {
+        let text = text.replace(START, "<s>").replace(END, "<e>").to_uppercase().replace("TIMESTAMP", "");
+        text.replace(|it: char| it.is_whitespace() || "\"'()".contains(it), "")
+    };
+    let code = bare(code).replacen("INTODRUID.", "INTO", 1);
+    let after = |name: &str| code.strip_prefix(&format!("REPLACEINTO{}OVERWRITEWHERE", bare(name)));
+    let Some(rest) = after(DATA_SOURCE).or_else(|| after(data_source)) else { return false };
+    let end = ["SELECT", "WITH"].into_iter().filter_map(|word| rest.find(word)).min().unwrap_or(0);
+    let bounds = Vec::from_iter(rest[..end].split("AND"));
+    let forms = [["__TIME>=<S>", "<S><=__TIME"], ["__TIME<<E>", "<E>>__TIME"]];
+    bounds.len() == 2 && forms.iter().all(|either| either.iter().any(|form| bounds.contains(form)))
 }
 
 /// Cuts a query into code, quoted text and comments, each with what opens it.

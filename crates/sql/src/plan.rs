@@ -261,6 +261,7 @@ pub struct Heading {
     pub modifier: i32,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a statement has one, behind an Arc")]
 pub enum Body {
     Query(Plan),
     Modify(Modify),

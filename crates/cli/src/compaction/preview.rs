@@ -86,7 +86,20 @@ impl Data {
     fn in_file(path: &Path) -> anyhow::Result<Data> {
         let (mut data, mut parser) = (Data::default(), SegmentParser::default());
         segment_file::for_each(path, |entry| {
-            data.segments.push(parser.parse(entry.payload.get().as_bytes())?);
+            match parser.parse(entry.payload.get().as_bytes()) {
+                Ok(segment) => data.segments.push(segment),
+                Err(cause) => {
+                    let payload: Value = serde_json::from_str(entry.payload.get())?;
+                    let Ok(interval) = serde_json::from_value(payload["interval"].clone()) else {
+                        return Err(cause.into());
+                    };
+                    eprintln!(
+                        "warning: a segment holds back {interval}: {}",
+                        output::printable(&cause.to_string())
+                    );
+                    data.held_back.push(interval);
+                }
+            }
             Ok(())
         })?;
         Ok(data)

@@ -121,6 +121,10 @@ impl Client {
                     .map_err(|_| Fault::doubt(format!("{url} does not answer with JSON, as Druid would")));
             }
             let json = json.unwrap_or_default();
+            // This is how Druid says that it lacks a task. Any other 404, such as a proxy's, says nothing of one.
+            if status == StatusCode::NOT_FOUND && json["task"].is_string() {
+                return Ok(json);
+            }
             let message = [&json["errorMessage"], &json["error"]["errorMessage"], &json["error"]]
                 .into_iter()
                 .find_map(Value::as_str);
@@ -174,12 +178,10 @@ impl Client {
     }
 
     pub async fn status(&self, id: &str) -> Result<TaskStatus> {
-        let answer = match self.overlord(&["task", id, "status"], None, None).await {
-            Err(fault) if fault.is_not_found() => return Ok(TaskStatus::Unknown),
-            answer => answer?,
-        };
+        let answer = self.overlord(&["task", id, "status"], None, None).await?;
         let cause = answer["status"]["errorMsg"].as_str().unwrap_or("see its log");
         match answer["status"]["statusCode"].as_str() {
+            None if answer["task"] == id && answer["status"].is_null() => Ok(TaskStatus::Unknown),
             Some("RUNNING") => Ok(TaskStatus::Running),
             Some("SUCCESS") => Ok(TaskStatus::Ended(Outcome::Succeeded)),
             Some("FAILED") => Ok(TaskStatus::Ended(Outcome::Failed(format!("task {id}: {cause:.1000}")))),

@@ -19,7 +19,7 @@ const CAPACITY_PER_SLOT: u64 = 10;
 /// The msq engine needs two.
 const SLOTS_MIN: u32 = 2;
 
-/// An attempt fails if Druid has for this long answered that it lacks the task, and not taken it.
+/// Once an attempt is this old, it fails if Druid neither takes its task nor then knows of it.
 const SENDING_MS_MAX: i64 = 300_000;
 
 /// Runs jobs, for one leadership.
@@ -63,11 +63,15 @@ impl Dispatcher {
         let reader = self.term.store.peek();
         let settings = Settings::read(&reader)?;
         for job in Job::running(&reader)? {
-            if let Some(outcome) = self.lapse(&job, &settings) {
+            if let Some(outcome) = self.lapse(&job) {
                 self.record(&job, News::Ended(outcome)).await?;
             }
         }
-        let dispatched = if settings.overlords.is_empty() { Ok(()) } else { self.dispatch(settings).await };
+        let dispatched = match settings.overlords.is_empty() {
+            false => self.dispatch(settings).await,
+            true if self.in_druid()?.is_empty() => Ok(()),
+            true => Err(Trouble::Druid("tasks are running there, and no Overlord is set".into())),
+        };
         match dispatched {
             Ok(()) => self.report(None).await,
             Err(Trouble::Druid(cause)) => self.report(Some(format!("Druid cannot be used: {cause}"))).await,
@@ -76,15 +80,13 @@ impl Dispatcher {
     }
 
     /// Returns the outcome of a job that has ended with no word from what ran it.
-    fn lapse(&self, job: &Job, settings: &Settings) -> Option<Outcome> {
+    fn lapse(&self, job: &Job) -> Option<Outcome> {
         let Stage::Running { runner, is_cancelled, .. } = &job.stage else { return None };
         match runner {
             Runner::Worker(_) if *is_cancelled => Some(Outcome::Cancelled),
             Runner::Worker(lease) => (lease.expires_ms < self.term.store.now_ms())
                 .then(|| Outcome::Failed(format!("the lease of worker {} ran out", lease.worker))),
-            Runner::Druid { .. } => {
-                (*is_cancelled && settings.overlords.is_empty()).then_some(Outcome::Cancelled)
-            }
+            Runner::Druid { .. } => None,
         }
     }
 

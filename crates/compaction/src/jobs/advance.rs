@@ -26,7 +26,7 @@ impl Round {
     /// Returns the job for work that has none yet.
     pub fn create(&self, datasource: &str, interval: Interval, work: Work) -> Job {
         let mut job = Job::new(datasource, interval, work, self);
-        if job.work.is_late && !self.is_fresh_start {
+        if job.work.is_fresh && !self.is_fresh_start {
             self.wait_for_quiet(&mut job);
         }
         job
@@ -47,7 +47,9 @@ impl Round {
             job.idle_since_ms = self.now_ms;
         }
         if self.is_fresh_start || !has_same_goal {
-            return Some(Job { stage: Stage::Waiting, not_before_ms: 0, failures: 0, repeats: 0, ..job });
+            let quiet_at = if job.stage == Stage::Waiting { job.not_before_ms } else { 0 };
+            let not_before_ms = quiet_at.min(self.now_ms + self.quiet_ms);
+            return Some(Job { stage: Stage::Waiting, not_before_ms, failures: 0, repeats: 0, ..job });
         }
         let has_new_data = job.work.digest != old.digest;
         match job.stage.clone() {

@@ -51,7 +51,6 @@ pub(crate) struct Work {
     reason: String,
     /// Whether the reason is one that new data gives.
     is_fresh: bool,
-    is_late: bool,
     pub is_pruned: bool,
     urgency: u64,
     destroys: Vec<String>,
@@ -128,7 +127,6 @@ impl Work {
             digest: digest(segments),
             reason: first.reason.to_string(),
             is_fresh: matches!(first.reason, Reason::NeverCompacted | Reason::LateRows),
-            is_late: jobs.iter().any(|job| job.is_late),
             is_pruned: first.is_pruned,
             urgency: first.urgency,
             destroys: first.destroys.iter().map(|&loss| loss.into()).collect(),
@@ -144,7 +142,8 @@ impl Work {
     }
 
     fn has_goal_of(&self, other: &Work) -> bool {
-        self.fingerprint == other.fingerprint && self.task.get("query") == other.task.get("query")
+        let agree = |pointer| self.task.pointer(pointer) == other.task.pointer(pointer);
+        self.fingerprint == other.fingerprint && agree("/query") && agree("/granularitySpec")
     }
 }
 

@@ -70,8 +70,12 @@ async fn failures_back_off_and_hold_up_no_other_job() {
         world.pass(5);
     }
     world.fail(&world.lease().await.unwrap()).await;
+    world.round().await;
+    world.pass(-600);
     world.publish(&[segment("orders", "2019-12-01/PT1H", "v1", 0)]).await;
     world.round().await;
+    assert!(world.lease().await.is_none());
+    world.pass(601);
     assert!(world.lease().await.unwrap().job.unwrap().interval.starts_with("2019-12-01"));
 
     let request = ExplainCompactionRequest { datasource: "orders".into(), ..Default::default() };

@@ -48,7 +48,9 @@ fn parse_template(data_source: &str, template: &Node, engine: Engine) -> Result<
         "compactInline" => false,
         "compactMsq" => true,
         other => {
-            return Err(template.unsupported(other, "compactInline, compactMsq or, in a rule, compactCatalog"));
+            return Err(
+                template.unsupported(other, "compactInline, compactMsq or, in a rule, compactCatalog")
+            );
         }
     };
     template
@@ -66,7 +68,11 @@ fn parse_template(data_source: &str, template: &Node, engine: Engine) -> Result<
         return engine::check(&target, &state, &state, &state).and(Ok(target));
     }
     let query = template.field("sqlTemplate");
-    sql::check(&query)?;
+    sql::check(&query, data_source)?;
+    let tasks = query.field("context").field("maxNumTasks");
+    if crate::task::count(tasks.json).is_some_and(|count| count < 2) {
+        return Err(tasks.invalid("the msq engine needs at least 2 tasks"));
+    }
     target.context = query.field("context").optional()?.unwrap_or_default();
     target.sql = Some(query.json.clone());
     Ok(target)

@@ -83,7 +83,7 @@ pub(super) fn parse(spec: &Node, context: &Context) -> Result<Layout> {
     let default = is_released.then(|| parse_default(spec)).transpose()?;
     let rules = Rules { providers, default, base, engine };
     check_combinations(&rules)?;
-    Ok(Layout::Reindex(rules))
+    Ok(Layout::Reindex(Box::new(rules)))
 }
 
 /// Builds the target that holds from each rule's age on, so that none fails only when data gets that old.

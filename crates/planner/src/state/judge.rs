@@ -25,6 +25,7 @@ struct Verdict {
     must_be_one_bucket: bool,
     /// The deletion clauses that the state has had.
     deletions: Vec<Value>,
+    rollup: Option<bool>,
 }
 
 impl<'a> Record<'a> {
@@ -61,12 +62,16 @@ impl<'t, 'a> Judge<'t, 'a> {
 
     fn failure(&mut self, segment: &'a Segment) -> Option<Failure> {
         let Some(record) = Record::of(segment) else { return Some((Check::Ever, Reason::NeverCompacted)) };
+        // A fingerprint has rollup where none was asked for, so only the segment's own state can tell.
+        let own = segment.last_compaction_state().filter(|_| self.target.state.rollup == Some(true));
+        let unrolled = own.filter(|&own| self.verdict(Record::Inline(own)).rollup == Some(false));
+        let unrolled = unrolled.map(|_| mismatch(Check::Rollup, "rollup", &true, &false));
         let (granularity, verdict) = (self.target.granularity(), self.verdict(record));
         let misfit =
             granularity.filter(|it| verdict.must_be_one_bucket && !it.is_aligned(segment.interval()));
         let misfit = misfit
             .map(|it| mismatch(Check::SegmentGranularity, "segmentGranularity", it, &segment.interval()));
-        [verdict.failure.clone(), misfit].into_iter().flatten().min_by_key(|&(check, _)| check)
+        [verdict.failure.clone(), misfit, unrolled].into_iter().flatten().min_by_key(|&(check, _)| check)
     }
 
     /// Returns the deletion clauses that all segments are known to have had. Only a fingerprint proves that.
@@ -97,6 +102,7 @@ fn judge(target: &Target, record: Record, indexing_states: &BTreeMap<String, Vec
                 failure: None,
                 must_be_one_bucket: true,
                 deletions: target.state.deletion_clauses(),
+                rollup: None,
             };
         }
         Record::Fingerprint(fingerprint) => indexing_states.get(fingerprint).map(Vec::as_slice),
@@ -108,12 +114,18 @@ fn judge(target: &Target, record: Record, indexing_states: &BTreeMap<String, Vec
             failure: target.state.first_failure(&recorded, target.deletes),
             must_be_one_bucket: recorded.segment_granularity.is_none()
                 || matches!(record, Record::Fingerprint(_)),
-            deletions: recorded.deletion_clauses(),
+            deletions: if target.state.redefines_column_of(&recorded) {
+                Vec::new()
+            } else {
+                recorded.deletion_clauses()
+            },
+            rollup: recorded.rollup,
         },
         None => Verdict {
             failure: Some((Check::Known, Reason::UnknownState)),
             must_be_one_bucket: false,
             deletions: Vec::new(),
+            rollup: None,
         },
     }
 }

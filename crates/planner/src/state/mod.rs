@@ -88,6 +88,17 @@ impl State {
         self.transform.iter().flat_map(|parts| deletions::clauses(&parts[0])).cloned().collect()
     }
 
+    /// Returns whether a virtual column now means something else, and with it perhaps any clause.
+    fn redefines_column_of(&self, recorded: &State) -> bool {
+        let columns = |state: &State| {
+            state.transform.as_ref().and_then(|parts| parts[1].as_array().cloned()).unwrap_or_default()
+        };
+        let old = columns(recorded);
+        columns(self)
+            .iter()
+            .any(|new| old.iter().any(|old| old["name"] == new["name"] && !normal::agree(new, old)))
+    }
+
     /// Returns whether a recorded state has the same virtual columns, and a filter that deletes the same.
     fn deletes_as(&self, recorded: &State) -> bool {
         let columns = |state: &State| state.transform.as_ref().map_or(Value::Null, |parts| parts[1].clone());

@@ -42,7 +42,7 @@ impl Tier {
 pub(crate) enum Layout {
     Plain(Arc<Target>),
     Cascade(Vec<cascade::Rule>),
-    Reindex(reindex::Rules),
+    Reindex(Box<reindex::Rules>),
 }
 
 /// The newest data, which is left alone.

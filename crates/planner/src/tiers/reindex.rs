@@ -167,6 +167,15 @@ impl Rules {
                 steps().rev().find_map(given).or(rules.first()).map(|rule| rule.path.clone())
             })
         })?;
+        for rule in rules {
+            let clause = rule.settings.get("filter");
+            if let Some(column) = clause.and_then(|it| deletions::unrepeatable_column(it, &config, false)) {
+                let cause = format!(
+                    "another rule drops, aggregates or coarsens {column:?}, after which this one would delete rows that it does not mean"
+                );
+                return Err(SpecError::Invalid { path: rule.path.clone(), cause });
+            }
+        }
         target.deletes = config["transformSpec"]["filter"].is_object();
         target.drops_existing = config["ioConfig"]["dropExisting"].as_bool();
         Ok(target)

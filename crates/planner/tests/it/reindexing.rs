@@ -88,3 +88,42 @@ fn a_lock_holds_back_its_whole_bucket() {
         ["2027-06-16/P1D", "2027-06-14/P1D"].map(interval)
     );
 }
+
+#[test]
+fn a_deletion_is_refused_if_another_rule_would_change_what_it_matches() {
+    let parse_with = |filter: Value| {
+        let provider = json!({
+            "type": "inline",
+            "reindexingFilterRules": [{"id": "f", "period": "P30D", "filter": filter}],
+            "reindexingDimensionsRules": [{"id": "d", "period": "P90D", "dimensionsSpec": {"dimensions": ["shop"]}}],
+            "reindexingMetricsRules": [{"id": "m", "period": "P90D", "metricsSpec": [{"type": "longSum", "name": "amount", "fieldName": "amount"}]}],
+        });
+        let spec = json!({"type": "reindexCascade", "dataSource": "orders", "ruleProvider": provider});
+        dolmen_planner::Spec::parse(spec.to_string().as_bytes(), &Default::default()).map(drop)
+    };
+    let is = |column: &str| json!({"type": "selector", "dimension": column, "value": "1"});
+    for filter in
+        [json!({"type": "null", "column": "user"}), json!({"type": "not", "field": is("user")}), is("amount")]
+    {
+        assert!(parse_with(filter).unwrap_err().to_string().contains("reindexingFilterRules[0]"));
+    }
+    assert_eq!([is("user"), json!({"type": "null", "column": "shop"})].map(parse_with), [Ok(()), Ok(())]);
+}
+
+#[test]
+fn a_deletion_is_sent_again_when_its_virtual_column_changes() {
+    let spec = |expression: &str| {
+        let column = json!({"type": "expression", "name": "v0", "expression": expression});
+        let filter = json!({"type": "selector", "dimension": "v0", "value": "1"});
+        let rules = json!([{"id": "f", "period": "P1D", "filter": filter, "virtualColumns": [column]}]);
+        parse(
+            &json!({"type": "reindexCascade", "dataSource": "orders", "engine": "msq", "ruleProvider": {"type": "inline", "reindexingFilterRules": rules}}),
+        )
+    };
+    let old = plan_at(&spec("plan == 'trial'"), &[], NOW).tiers.remove(0);
+    let segments =
+        [segment(interval("2027-01-01/P1D"), "1", json!({"indexingStateFingerprint": old.fingerprint()}))];
+    let indexing_states = &[(old.fingerprint().into(), old.state().into())].into();
+    let input = Input { segments: &segments, indexing_states, ..Input::default() };
+    assert_eq!(plan(&spec("plan != 'paid'"), input, NOW.parse().unwrap()).jobs[0].destroys, ["deletes rows"]);
+}

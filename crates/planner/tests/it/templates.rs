@@ -37,6 +37,19 @@ fn a_datasources_name_stays_one_name() {
 #[test]
 fn a_query_that_could_replace_other_data_is_refused() {
     for (query, cause) in [
+        (format!("REPLACE INTO other OVERWRITE WHERE {BOUNDS} SELECT 1"), "REPLACE INTO"),
+        (
+            format!("SET sqlTimeZone = 'Asia/Tokyo'; REPLACE INTO orders OVERWRITE WHERE {BOUNDS} SELECT 1"),
+            "REPLACE INTO",
+        ),
+        (
+            format!("REPLACE INTO orders OVERWRITE WHERE {} SELECT 1", BOUNDS.replace("AND", "OR")),
+            "OVERWRITE WHERE",
+        ),
+        (
+            format!("REPLACE INTO orders OVERWRITE WHERE {} SELECT 1", BOUNDS.replace("< ", "<= ")),
+            "OVERWRITE WHERE",
+        ),
         ("REPLACE INTO x OVERWRITE ALL SELECT * FROM x".into(), "OVERWRITE WHERE"),
         (format!("-- OVERWRITE WHERE {BOUNDS}\nINSERT INTO x SELECT * FROM x"), "OVERWRITE WHERE"),
         (format!("REPLACE INTO x OVERWRITE WHERE {BOUNDS} SELECT '${{startDate}}'"), "${startDate}"),

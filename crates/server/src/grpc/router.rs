@@ -29,6 +29,8 @@ pub(super) const PAGE_BYTES: usize = 512 << 10;
 /// Checking and writing a request of more bytes than this may take a millisecond.
 const REQUEST_BYTES_INLINE_MAX: usize = 32 << 10;
 
+type List<R, Item> = fn(&Reader, &R) -> Result<Listing<Item>, Error>;
+type Write<R, Response> = for<'a> fn(&'a mut Transaction, &'a R) -> BoxFuture<'a, Result<Response, Error>>;
 type Handler = Box<dyn Fn(Arc<Node>, http::Request<Body>) -> Answer + Send + Sync>;
 
 /// The messages of a streamed answer.
@@ -206,10 +208,7 @@ impl Router {
     }
 
     /// Serves a list, each page of which is read when the client is ready for it.
-    pub fn list<R: ListRequest>(
-        &mut self,
-        list: fn(&Reader, &R) -> Result<Listing<R::Item>, Error>,
-    ) -> &mut Router {
+    pub fn list<R: ListRequest>(&mut self, list: List<R, R::Item>) -> &mut Router {
         self.stream(move |call: Call, mut request: R| async move {
             let reader = call.reader(&mut request).await?;
             let mut rest = Some(blocking::run(|| list(&reader, &request))?);
@@ -224,10 +223,7 @@ impl Router {
     }
 
     /// Serves a write: one transaction, which happens once however often it is sent.
-    pub fn write<R: WriteRequest>(
-        &mut self,
-        write: for<'a> fn(&'a mut Transaction, &'a R) -> BoxFuture<'a, Result<R::Response, Error>>,
-    ) -> &mut Router {
+    pub fn write<R: WriteRequest>(&mut self, write: Write<R, R::Response>) -> &mut Router {
         self.unary(move |call: Call, request: R| async move {
             let is_large = request.encoded_len() > REQUEST_BYTES_INLINE_MAX;
             let running = transact(call, request, write);
@@ -256,7 +252,7 @@ fn next_page<R: ListRequest>(
 async fn transact<R: WriteRequest>(
     call: Call,
     mut request: R,
-    write: for<'a> fn(&'a mut Transaction, &'a R) -> BoxFuture<'a, Result<R::Response, Error>>,
+    write: Write<R, R::Response>,
 ) -> Result<R::Response, Failure> {
     let once = match request.request_id().take() {
         Some(id) if id.id.is_empty() => return Err(Error::Invalid("request_id has no id".into()).into()),

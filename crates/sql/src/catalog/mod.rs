@@ -69,6 +69,7 @@ static VIEWS: LazyLock<Vec<View>> = LazyLock::new(|| {
     statements.and_then(|it| it.into_iter().map(view).collect()).expect("the file is well formed")
 });
 
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
 pub enum Found {
     Table(Arc<Table>),
     /// A sequence, and the table and the column that hold it.

@@ -142,10 +142,10 @@ impl Format {
                 Some(text) => {
                     let is_special = |byte: u8| [self.delimiter, self.quote, b'\r', b'\n'].contains(&byte);
                     let is_forced = !is_header && self.force_quote.has(name);
-                    if !is_forced
-                        && text != self.null
-                        && !(is_alone && text == "\\.")
-                        && !text.bytes().any(is_special)
+                    if !(is_forced
+                        || text == self.null
+                        || text.bytes().any(is_special)
+                        || is_alone && text == "\\.")
                     {
                         out.put_slice(text.as_bytes());
                         continue;

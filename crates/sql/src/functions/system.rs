@@ -103,14 +103,14 @@ fn database_size(c: &Call<'_>) -> Result<Datum> {
 
 fn size_pretty(c: &Call<'_>) -> Result<Datum> {
     let mut size = numeric::parse(&c.shown(0))?;
-    if size.abs() < BigDecimal::from(10 * 1024) {
+    if size.abs() < 10 * 1024 {
         return done(format!("{} bytes", c.shown(0)));
     }
     // It is counted in halves of each unit, and rounded once.
     size = numeric::divide_down(&size, &512.into(), 0)?;
     let mut units = ["kB", "MB", "GB", "TB", "PB"].into_iter().peekable();
     while let Some(unit) = units.next() {
-        if size.abs() < BigDecimal::from(20 * 1024 - 1) || units.peek().is_none() {
+        if size.abs() < 20 * 1024 - 1 || units.peek().is_none() {
             return done(format!(
                 "{} {unit}",
                 ((&size + size.signum()) / BigDecimal::from(2))
@@ -186,7 +186,7 @@ fn register_session(r: &mut Registry) {
     })
     .volatile();
     r.scalar("pg_sleep(float8) void", |c| {
-        let duration = Duration::from_secs_f64(c[0].float().max(0.0).min(1e9));
+        let duration = Duration::try_from_secs_f64(c[0].float().clamp(0.0, 1e9)).unwrap_or_default();
         c.context.wait(tokio::time::sleep(duration).map(Ok)).and(done(""))
     })
     .volatile();

@@ -161,7 +161,7 @@ impl<'a> Writer<'a> {
         if self.has_unstamped_segment {
             let notice = error!(
                 SUCCESSFUL_COMPLETION,
-                "{SEGMENT_STAMP} was left as it was, so a Druid that caches segments will not see this change"
+                "{SEGMENT_STAMP} was not set to a later ISO time, so a Druid that caches segments will not see this change"
             );
             let hint =
                 "Also set it to to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"').";
@@ -295,8 +295,12 @@ impl<'a> Writer<'a> {
         }
         if self.table.has_column("partitioned") && self.table.has_column(SEGMENT_STAMP) {
             let stamp = current.value(SEGMENT_STAMP)?;
+            let is_later = |new: &Value| match (new, &stamp) {
+                (Value::Text(new), Value::Text(old)) => new > old && new.contains('T'),
+                (new, _) => *new != Value::Null,
+            };
             self.has_unstamped_segment |=
-                !values.iter().any(|(name, value)| *name == SEGMENT_STAMP && *value != stamp);
+                !values.iter().any(|(name, value)| *name == SEGMENT_STAMP && is_later(value));
         }
         Ok(self.transaction.update(current, values).await?)
     }

@@ -23,6 +23,7 @@ pub const UNMODIFIED: i32 = -1;
 pub const MODIFIER_OFFSET: i32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "these are PostgreSQL's names")]
 pub enum Type {
     Bool,
     Int2,

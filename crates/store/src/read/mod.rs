@@ -90,7 +90,10 @@ impl Reader {
     pub fn table(&self, schema: &str, name: &str) -> Option<Arc<Table>> {
         let mut own = self.own.iter().flat_map(|own| own.tables.values());
         let own = own.find(|table| !table.dropped && table.schema == schema && table.name == name);
-        own.cloned().or_else(|| self.definition(self.catalog().named(schema, name)?.id))
+        // The table that has this name for others may have been renamed by this transaction.
+        let committed =
+            || self.definition(self.catalog().named(schema, name)?.id).filter(|table| table.name == name);
+        own.cloned().or_else(committed)
     }
 
     /// Returns every table but the store's own, ordered by schema and name.

@@ -76,7 +76,12 @@ impl Transaction {
         locks.retain(|&lock| !self.held.lock().covers(lock));
         used.row_locks += locks.len();
         locks.insert(0, table_lock(table.id, Mode::Shared));
-        self.lock_in(table, locks).await
+        let is_first = !self.held.lock().covers(locks[0]) && !self.own.tables.contains_key(&table.id);
+        self.lock_in(table, locks).await?;
+        if is_first && self.view.catalog.live(table.id).is_some_and(|live| !takes_writes_for(live, table)) {
+            return self.fail_on(Err(Error::TableReplaced));
+        }
+        Ok(())
     }
 
     async fn lock_in(&mut self, table: &Table, locks: Vec<Lock>) -> Result<()> {
@@ -195,4 +200,13 @@ impl Transaction {
         }
         if is_intact { Ok(()) } else { Err(Error::LocksLost) }
     }
+}
+
+/// Returns whether a write that was checked against an earlier definition of a table is still right.
+fn takes_writes_for(table: &Table, earlier: &Table) -> bool {
+    let is_as_before = |(position, column): (usize, &crate::Column)| match earlier.columns.get(position) {
+        Some(old) => column.name == old.name && (column.nullable || !old.nullable),
+        None => column.nullable || column.default != crate::Value::Null,
+    };
+    table.name == earlier.name && table.columns.iter().enumerate().all(is_as_before)
 }

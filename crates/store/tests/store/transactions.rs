@@ -141,7 +141,7 @@ async fn a_request_runs_once_on_any_node_and_its_id_cannot_be_reused() {
     let cluster = TestCluster::start(3).await;
     let arguments = (items(&cluster.stores[0], "items").await, AtomicU32::new(0));
     let send = async |store: &Store, request: Request| {
-        let receipt = store
+        store
             .transact(&actor(), &request, &arguments, |transaction, (table, runs)| {
                 async move {
                     transaction.insert(table, vec![("shelf", 1.into())]).await?;
@@ -149,8 +149,7 @@ async fn a_request_runs_once_on_any_node_and_its_id_cannot_be_reused() {
                 }
                 .boxed()
             })
-            .await;
-        receipt
+            .await
     };
     let request = Request::new("tester", "one", b"content", None);
     let receipts =
