@@ -32,7 +32,9 @@ def java(url, *arguments, check=False, **options):
     jdbc = f"jdbc:postgresql://{address(url)}/druid"
     variables = {"SUITE_JDBC_URL": jdbc, "SUITE_USER": "druid", "SUITE_PASSWORD": password(url) or ""}
     command = ["java", *JVM, "-Dfile.encoding=UTF-8", *arguments]
-    return subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=check, **options)
+    return subprocess.run(
+        command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=check, **options
+    )
 
 
 @pytest.mark.parametrize("role", [0, 1], ids=["leader", "follower"])

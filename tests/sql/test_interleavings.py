@@ -46,8 +46,19 @@ CASES = {
         "1 SELECT n FROM t FOR UPDATE",
     ],
     "truncated": ["0 BEGIN", "0 TRUNCATE t", "1 INSERT INTO t VALUES (1, 5, 5)", "0 COMMIT"],
-    "not null": ["0 BEGIN", "0 ALTER TABLE t ALTER n SET NOT NULL", "1 INSERT INTO t VALUES (3, NULL, 3)", "0 COMMIT"],
-    "old name": ["0 BEGIN", "0 ALTER TABLE t RENAME TO t_old", "0 DROP TABLE IF EXISTS t", "0 ALTER TABLE t_old RENAME TO t", "0 COMMIT"],
+    "not null": [
+        "0 BEGIN",
+        "0 ALTER TABLE t ALTER n SET NOT NULL",
+        "1 INSERT INTO t VALUES (3, NULL, 3)",
+        "0 COMMIT",
+    ],
+    "old name": [
+        "0 BEGIN",
+        "0 ALTER TABLE t RENAME TO t_old",
+        "0 DROP TABLE IF EXISTS t",
+        "0 ALTER TABLE t_old RENAME TO t",
+        "0 COMMIT",
+    ],
     "swapped": [
         "0 BEGIN",
         "0 ALTER TABLE t RENAME TO t_old",

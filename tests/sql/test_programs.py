@@ -14,7 +14,9 @@ from .outcomes import connect, differences, empty
 def run(program, url, *arguments, stdin=None):
     options = ["--no-psqlrc", "--set=ON_ERROR_STOP=1"] if program == "psql" else []
     command = [POSTGRES / program, *options, *arguments, url]
-    done = subprocess.run(command, input=stdin, capture_output=True, env={"PGCLIENTENCODING": "UTF8"}, check=False)
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, env={"PGCLIENTENCODING": "UTF8"}, check=False
+    )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
 

@@ -19,6 +19,9 @@ use serde_json::{Value, json};
 use crate::output::{self, Format};
 use crate::{Session, files, segment_file};
 
+/// No payload that Druid writes is shorter.
+const PAYLOAD_BYTES_MIN: u64 = 200;
+
 #[derive(clap::Args)]
 pub struct Preview {
     /// The supervisor spec.
@@ -85,6 +88,9 @@ async fn stored_context(session: &Session) -> anyhow::Result<Context> {
 impl Data {
     fn in_file(path: &Path) -> anyhow::Result<Data> {
         let (mut data, mut parser) = (Data::default(), SegmentParser::default());
+        // Pages that stay unused cost nothing, while growing would leave old copies in memory.
+        let most = std::fs::metadata(path).map_or(0, |file| file.len() / PAYLOAD_BYTES_MIN);
+        _ = data.segments.try_reserve(most as usize);
         segment_file::for_each(path, |entry| {
             match parser.parse(entry.payload.get().as_bytes()) {
                 Ok(segment) => data.segments.push(segment),

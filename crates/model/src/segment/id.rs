@@ -1,6 +1,6 @@
 //! Segment ids, and the datasource names that they start with.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use crate::{Error, Instant, Interval, Result};
 
@@ -63,10 +63,12 @@ impl fmt::Display for SegmentId {
 
 pub(super) fn format(data_source: &str, interval: Interval, version: &str, partition: u32) -> String {
     let Interval { start, end } = interval;
-    match partition {
-        0 => format!("{data_source}_{start}_{end}_{version}"),
-        _ => format!("{data_source}_{start}_{end}_{version}_{partition}"),
-    }
+    let mut id = String::with_capacity(data_source.len() + version.len() + 64);
+    _ = match partition {
+        0 => write!(id, "{data_source}_{start}_{end}_{version}"),
+        _ => write!(id, "{data_source}_{start}_{end}_{version}_{partition}"),
+    };
+    id
 }
 
 /// Refuses a datasource name that Druid would refuse. The name becomes part of file and ZooKeeper paths.

@@ -53,7 +53,28 @@ impl fmt::Display for Instant {
         let time = self.0.rem_euclid(DAY);
         let (hour, minute, second) = (time / HOUR, time % HOUR / MINUTE, time % MINUTE / SECOND);
         let (year, milli) = (year.abs(), time % SECOND);
-        write!(f, "{sign}{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z")
+        // Every segment's id has two of these, and padding by `write!` is several times as slow.
+        let mut text = *b"0000-00-00T00:00:00.000Z";
+        let fields = [
+            (0..4, year),
+            (5..7, month),
+            (8..10, day),
+            (11..13, hour),
+            (14..16, minute),
+            (17..19, second),
+            (20..23, milli),
+        ];
+        for (place, mut number) in fields {
+            for digit in text[place].iter_mut().rev() {
+                *digit += (number % 10) as u8;
+                number /= 10;
+            }
+        }
+        f.write_str(sign)?;
+        if year > 9999 {
+            write!(f, "{}", year / 10_000)?;
+        }
+        f.write_str(str::from_utf8(&text).expect("digits are UTF-8"))
     }
 }
 
