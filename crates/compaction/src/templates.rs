@@ -64,6 +64,8 @@ pub async fn delete(
         )));
     }
     transaction.delete(&row).await?;
+    // A change of a setting makes SQL sessions plan their statements again, and so find the template gone.
+    transaction.set_setting("compaction.last_deleted_template", Some(&row.version().to_string())).await?;
     let subject = Subject { r#type: "compaction.template.delete", key: id };
     audit::record(transaction, &request.audit, subject, &row.bytes("payload")?).await?;
     Ok(Default::default())

@@ -96,7 +96,7 @@ fn format(c: &Call<'_>) -> Result<Datum> {
 }
 
 pub(super) fn register(r: &mut Registry) {
-    r.scalar("||(text,text) text", |c| joined(&[c[0].text(), c[1].text()], ""));
+    r.scalar("||(text,text) text", |c| joined(&[c[0].text(), c[1].text()], "")).cheap();
     r.scalar("||(text,anynonarray) text; ||(anynonarray,text) text", |c| {
         joined(&[as_text(c, 0)?.text(), as_text(c, 1)?.text()], "")
     });
