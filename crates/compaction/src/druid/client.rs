@@ -121,9 +121,11 @@ impl Client {
                     .map_err(|_| Fault::doubt(format!("{url} does not answer with JSON, as Druid would")));
             }
             let json = json.unwrap_or_default();
-            // This is how Druid says that it lacks a task. Any other 404, such as a proxy's, says nothing of one.
-            if status == StatusCode::NOT_FOUND && json["task"].is_string() {
-                return Ok(json);
+            // Druid has two ways to say that it lacks a task. Any other 404, such as a proxy's, says nothing of one.
+            if status == StatusCode::NOT_FOUND
+                && (json["task"].is_string() || text.starts_with("Cannot find any task"))
+            {
+                return Ok(json!({"is_unknown": true}));
             }
             let message = [&json["errorMessage"], &json["error"]["errorMessage"], &json["error"]]
                 .into_iter()
@@ -181,7 +183,7 @@ impl Client {
         let answer = self.overlord(&["task", id, "status"], None, None).await?;
         let cause = answer["status"]["errorMsg"].as_str().unwrap_or("see its log");
         match answer["status"]["statusCode"].as_str() {
-            None if answer["task"] == id && answer["status"].is_null() => Ok(TaskStatus::Unknown),
+            None if answer["is_unknown"] == true => Ok(TaskStatus::Unknown),
             Some("RUNNING") => Ok(TaskStatus::Running),
             Some("SUCCESS") => Ok(TaskStatus::Ended(Outcome::Succeeded)),
             Some("FAILED") => Ok(TaskStatus::Ended(Outcome::Failed(format!("task {id}: {cause:.1000}")))),

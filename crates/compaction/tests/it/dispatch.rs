@@ -37,6 +37,9 @@ async fn a_job_is_sent_once_though_an_answer_and_a_leader_are_lost() {
         druid.state().loses_next_answer = true;
         world.round().await;
         world.change_leader().await;
+        druid.state().is_behind_lost_proxy = true;
+        world.round().await;
+        druid.state().is_behind_lost_proxy = false;
         world.round().await;
         assert_eq!(world.states(), ["running"]);
         publish_output(&world, &druid.running()[0]).await;

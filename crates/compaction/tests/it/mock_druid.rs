@@ -21,6 +21,7 @@ pub struct Overlord {
     pub submissions: usize,
     pub locks: Value,
     pub loses_next_answer: bool,
+    pub is_behind_lost_proxy: bool,
     port: u16,
 }
 
@@ -106,6 +107,7 @@ impl Overlord {
     fn answer(&mut self, method: &str, uri: &Uri, body: Value) -> (u16, Value) {
         let path = uri.path().trim_start_matches("/druid/indexer/v1");
         match (method, &Vec::from_iter(path.split('/').skip(1))[..]) {
+            _ if self.is_behind_lost_proxy => (404, Value::Null),
             ("GET", ["status"]) => (200, json!({"version": self.version})),
             ("GET", ["totalWorkerCapacity"]) => {
                 (200, json!({"currentClusterCapacity": 47, "maximumCapacityWithAutoScale": -1}))
