@@ -11,6 +11,7 @@ mod shard;
 
 use std::borrow::{Borrow, Cow};
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -26,14 +27,20 @@ const WHAT: &str = "segment payload";
 
 /// What the timeline and the planner need to know of a segment.
 ///
-/// It takes 72 bytes, plus strings that all segments from one [`SegmentParser`] share.
+/// It takes 48 bytes, plus strings that all segments from one [`SegmentParser`] share.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
-    data_source: Text,
+    origin: Arc<Origin>,
     interval: Interval,
-    version: Text,
     shard_spec: ShardSpec,
     size: u64,
+}
+
+/// What the segments that one task writes have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Origin {
+    data_source: Text,
+    version: Text,
     last_compaction_state: Option<Text>,
     indexing_state_fingerprint: Option<Text>,
 }
@@ -41,7 +48,7 @@ pub struct Segment {
 impl Segment {
     /// Reads a stored payload. To hold many segments in memory, use one [`SegmentParser`] for all of them.
     pub fn parse(payload: &[u8]) -> Result<Segment> {
-        Segment::parse_with(payload, Text::new)
+        SegmentParser::default().parse(payload)
     }
 
     /// Returns the id, as the `id` column holds it.
@@ -51,7 +58,7 @@ impl Segment {
 
     /// Returns the name of the datasource.
     pub fn data_source(&self) -> &str {
-        &self.data_source.0
+        &self.origin.data_source.0
     }
 
     /// Returns the time that the segment covers.
@@ -61,7 +68,7 @@ impl Segment {
 
     /// Returns the version. Versions look like times, but compare as text.
     pub fn version(&self) -> &str {
-        &self.version.0
+        &self.origin.version.0
     }
 
     /// Returns the segment's place among those of the same interval and version.
@@ -86,32 +93,17 @@ impl Segment {
 
     /// Returns, as JSON text, the settings of the compaction that wrote the segment.
     pub fn last_compaction_state(&self) -> Option<&str> {
-        self.last_compaction_state.as_ref().map(Borrow::borrow)
+        self.origin.last_compaction_state.as_ref().map(Borrow::borrow)
     }
 
     /// Returns the key, in the table of indexing states, of the settings that its compaction was asked for.
     pub fn indexing_state_fingerprint(&self) -> Option<&str> {
-        self.indexing_state_fingerprint.as_ref().map(Borrow::borrow)
+        self.origin.indexing_state_fingerprint.as_ref().map(Borrow::borrow)
     }
 
     /// Returns whether a compaction task wrote the segment.
     pub fn was_compacted(&self) -> bool {
-        self.last_compaction_state.is_some() || self.indexing_state_fingerprint.is_some()
-    }
-
-    fn parse_with(payload: &[u8], mut text: impl FnMut(&str) -> Text) -> Result<Segment> {
-        let fields: Fields = serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))?;
-        let size = fields.size.unwrap_or(0);
-        Ok(Segment {
-            data_source: text(&fields.data_source),
-            interval: fields.interval.parse()?,
-            version: text(&fields.version),
-            shard_spec: fields.shard_spec.map_or(Ok(ShardSpec::SOLE), ShardSpec::from_fields)?,
-            size: u64::try_from(size)
-                .map_err(|_| Error::payload(WHAT, format!("size {size} is negative")))?,
-            last_compaction_state: fields.last_compaction_state.map(|state| text(state.get())),
-            indexing_state_fingerprint: fields.indexing_state_fingerprint.as_deref().map(text),
-        })
+        self.origin.last_compaction_state.is_some() || self.origin.indexing_state_fingerprint.is_some()
     }
 }
 
@@ -119,19 +111,73 @@ impl Segment {
 #[derive(Debug, Default)]
 pub struct SegmentParser {
     texts: HashSet<Text>,
+    origins: HashSet<Arc<Origin>>,
+    /// The last segment's interval as text, and that segment. The next is often of the same chunk.
+    last: Option<(String, Segment)>,
 }
 
 impl SegmentParser {
     /// Reads a stored payload, as [`Segment::parse`] does.
     pub fn parse(&mut self, payload: &[u8]) -> Result<Segment> {
-        Segment::parse_with(payload, |text| {
-            self.texts.get(text).cloned().unwrap_or_else(|| {
-                let shared = Text::new(text);
-                self.texts.insert(shared.clone());
-                shared
-            })
-        })
+        let fields: Fields = serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))?;
+        let (state, fingerprint) =
+            (fields.last_compaction_state.map(RawValue::get), fields.indexing_state_fingerprint.as_deref());
+        let alike = self.last.as_ref().filter(|(interval, last)| {
+            (interval.as_str(), last.version(), last.data_source())
+                == (&*fields.interval, &*fields.version, &*fields.data_source)
+                && (last.last_compaction_state(), last.indexing_state_fingerprint()) == (state, fingerprint)
+        });
+        let is_alike = alike.is_some();
+        let (interval, origin) = match alike {
+            Some((_, last)) => (last.interval, last.origin.clone()),
+            None => (
+                fields.interval.parse()?,
+                self.origin(&fields.data_source, &fields.version, state, fingerprint),
+            ),
+        };
+        let size = fields.size.unwrap_or(0);
+        let segment = Segment {
+            origin,
+            interval,
+            shard_spec: fields.shard_spec.map_or(Ok(ShardSpec::SOLE), ShardSpec::from_fields)?,
+            size: u64::try_from(size)
+                .map_err(|_| Error::payload(WHAT, format!("size {size} is negative")))?,
+        };
+        if !is_alike {
+            self.last = Some((fields.interval.into_owned(), segment.clone()));
+        }
+        Ok(segment)
     }
+
+    fn origin(
+        &mut self,
+        data_source: &str,
+        version: &str,
+        state: Option<&str>,
+        fingerprint: Option<&str>,
+    ) -> Arc<Origin> {
+        let mut text = |text: &str| shared(&mut self.texts, text, || Text::new(text));
+        let origin = Arc::new(Origin {
+            data_source: text(data_source),
+            version: text(version),
+            last_compaction_state: state.map(&mut text),
+            indexing_state_fingerprint: fingerprint.map(&mut text),
+        });
+        shared(&mut self.origins, &*origin, || origin.clone())
+    }
+}
+
+/// Returns a set's own copy of a value, which is made and added if there is none.
+fn shared<T: Borrow<K> + Clone + Eq + Hash, K: Eq + Hash + ?Sized>(
+    set: &mut HashSet<T>,
+    key: &K,
+    make: impl FnOnce() -> T,
+) -> T {
+    set.get(key).cloned().unwrap_or_else(|| {
+        let value = make();
+        set.insert(value.clone());
+        value
+    })
 }
 
 /// A shared string behind one pointer, half the size of an `Arc<str>`.

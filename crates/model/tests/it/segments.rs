@@ -21,7 +21,7 @@ fn a_payload_is_stored_byte_for_byte() {
     assert_eq!(checked.bytes, PAYLOAD.as_bytes());
     assert_eq!(checked.segment.id(), ID);
     assert_eq!(SegmentParser::default().parse(PAYLOAD.as_bytes()), Ok(checked.segment));
-    assert!(size_of::<Segment>() <= 72);
+    assert!(size_of::<Segment>() <= 48);
 }
 
 #[test]
