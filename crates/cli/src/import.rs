@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use dolmen_dump::{Item, Source};
 use dolmen_model::layout::TableLayout;
 use dolmen_proto::import_rows_request::Part;
 use dolmen_proto::value::Kind;
 use dolmen_proto::{
-    Column, ImportBatch, ImportEnd, ImportOptions, ImportRow, ImportRowsRequest, ImportTable, ImportTotal,
-    Value,
+    Column, CompareRowsRequest, ImportBatch, ImportEnd, ImportOptions, ImportRow, ImportRowsRequest,
+    ImportTable, ImportTotal, ListTablesRequest, Method, Value,
 };
+use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use prost::Message;
+use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -28,8 +30,13 @@ const ROWS_PER_LINE: u64 = 100_000;
 
 #[derive(Args)]
 pub struct Import {
-    /// A plain pg_dump file, gzipped or not, or a folder that Druid's export-metadata wrote.
+    /// A postgresql:// or mysql:// URL; a plain pg_dump file, gzipped or not; or a folder that Druid's export-metadata
+    /// wrote. Other users of this machine can see arguments, so give a password in PGPASSWORD or MYSQL_PWD.
     source: PathBuf,
+    /// Then read the source again, and compare every row. If the cluster has rows already, and --overwrite is not
+    /// given, only compare.
+    #[arg(long)]
+    verify: bool,
     /// Replace stored rows that have the same key and other values. Without this, they fail the import.
     #[arg(long)]
     overwrite: bool,
@@ -59,20 +66,98 @@ pub fn renamed_table(text: &str) -> anyhow::Result<(&'static TableLayout, String
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
-        anyhow::ensure!(
+        ensure!(
             self.source.as_os_str() != "-",
             "an import cannot read standard input; save the dump to a file"
         );
-        let client = self.session.client()?;
-        let source = Source::open(
-            &self.source,
-            dolmen_dump::Options { tables: self.table, base: self.base, skip: self.skip_table },
-        )?;
+        let only_compares = self.verify && !self.overwrite && self.cluster_has_rows().await?;
+        let mut report = serde_json::Map::new();
+        let is_for_people = self.session.output == Format::Table;
+        if !only_compares {
+            let imported = self.upload("reading back", |part| part).await.map_err(|error| {
+                match error.downcast_ref() {
+                    Some(dolmen_client::Error::MayHaveHappened { .. }) => {
+                        error.context("run the import again, which is safe")
+                    }
+                    _ => error.context("nothing was imported"),
+                }
+            })?;
+            if is_for_people {
+                output::table(&imported.tables, &[])?;
+                let rows = output::count(imported.tables.iter().map(|table| table.rows).sum::<u64>(), "row");
+                output::line(&format!("Imported {rows}. Counts and checksums match the source."))?;
+            }
+            report.extend([
+                ("tables".into(), json!(imported.tables)),
+                ("revision".into(), imported.revision.into()),
+            ]);
+        }
+        let mut differing = 0;
+        if self.verify {
+            let compared = self.upload("comparing", |part| CompareRowsRequest { part: Some(part) }).await;
+            let compared =
+                compared.map_err(|error| anyhow::anyhow!("the comparison did not finish: {error:#}"))?;
+            differing =
+                compared.tables.iter().map(|table| table.different + table.missing + table.extra).sum();
+            if is_for_people {
+                output::table(&compared.tables, &[])?;
+                let verdict = (differing == 0).then(|| "Every row is the same as in the source.".to_owned());
+                compared.differences.iter().chain(&verdict).try_for_each(|line| output::line(line))?;
+            }
+            report.insert("comparison".into(), json!(compared));
+        }
+        if !is_for_people {
+            output::json(&report)?;
+        }
+        let cause = match only_compares {
+            true => {
+                "nothing was imported, as the cluster has rows; without --verify, the source's are added to them"
+            }
+            false => "the import stands, but one of the two has changed since, or the cluster had other rows",
+        };
+        ensure!(
+            differing == 0,
+            "the cluster and the source differ in {}; {cause}",
+            output::count(differing, "row")
+        );
+        Ok(())
+    }
+
+    async fn cluster_has_rows(&self) -> anyhow::Result<bool> {
+        let tables = self.session.client()?.collect(ListTablesRequest::default()).await?;
+        Ok(tables.iter().any(|table| table.schema == dolmen_druid::tables::SCHEMA && table.rows > 0))
+    }
+
+    fn open(&self) -> Result<Source, dolmen_dump::Error> {
+        let options = dolmen_dump::Options {
+            tables: self.table.clone(),
+            base: self.base.clone(),
+            skip: self.skip_table.clone(),
+        };
+        match self.source.to_str().filter(|text| text.contains("://")) {
+            Some(url) => Source::connect(url, options),
+            None => Source::open(&self.source, options),
+        }
+    }
+
+    /// Reads the source once, and sends it. `last_step` is what the node does after the last row.
+    async fn upload<R: Method>(
+        &self,
+        last_step: &'static str,
+        wrap: fn(ImportRowsRequest) -> R,
+    ) -> anyhow::Result<R::Response> {
+        let (client, source) = (self.session.client()?, self.open()?);
         let style = ProgressStyle::with_template("{wide_bar} {percent}% {msg} ({eta} left)")?;
-        let bar = ProgressBar::new(source.bytes_total()).with_style(style);
+        let bar = ProgressBar::new(source.size()).with_style(style);
         let (parts, queued) = mpsc::channel(4);
-        let mut sender =
-            Sender { parts, bar: bar.clone(), totals: BTreeMap::new(), batch: Vec::new(), batch_bytes: 0 };
+        let mut sender = Sender {
+            parts,
+            bar: bar.clone(),
+            last_step,
+            totals: BTreeMap::new(),
+            batch: Vec::new(),
+            batch_bytes: 0,
+        };
         let options = ImportOptions {
             overwrite: self.overwrite,
             keep_bad_segments: self.keep_bad_segments,
@@ -82,23 +167,9 @@ impl Import {
         // A fault of the source is reported first. Only then does the stream end, without its totals,
         // which makes the node roll back.
         std::thread::spawn(move || sender.send_all(options, source).map_err(|error| report.send(error)));
-        let imported = client.upload(ReceiverStream::new(queued)).await;
+        let response = client.upload(ReceiverStream::new(queued).map(wrap)).await;
         bar.finish_and_clear();
-        if let Ok(fault) = fault.try_recv() {
-            return Err(fault).context("nothing was imported");
-        }
-        let imported = imported.map_err(|error| match error {
-            dolmen_client::Error::MayHaveHappened { .. } => {
-                anyhow::Error::new(error).context("run the import again, which is safe")
-            }
-            _ => anyhow::Error::new(error).context("nothing was imported"),
-        })?;
-        if self.session.output == Format::Json {
-            return output::json(&imported);
-        }
-        output::table(&imported.tables, &[])?;
-        let rows = output::count(imported.tables.iter().map(|table| table.rows).sum::<u64>(), "row");
-        output::line(&format!("Imported {rows}. Counts and checksums match the source."))
+        fault.try_recv().map_or_else(|_| Ok(response?), |fault| Err(fault.into()))
     }
 }
 
@@ -106,6 +177,7 @@ impl Import {
 struct Sender {
     parts: mpsc::Sender<ImportRowsRequest>,
     bar: ProgressBar,
+    last_step: &'static str,
     totals: BTreeMap<&'static str, ImportTotal>,
     batch: Vec<ImportRow>,
     batch_bytes: usize,
@@ -137,21 +209,21 @@ impl Sender {
                     self.batch_bytes += self.batch.push_mut(row).encoded_len();
                     if self.batch_bytes >= BATCH_BYTES {
                         self.flush();
-                        self.bar.set_position(source.bytes_read());
+                        self.bar.set_position(source.position());
                     }
                     rows += 1;
                     if rows.is_multiple_of(ROWS_PER_LINE) && self.bar.is_hidden() {
                         eprintln!(
                             "{rows} rows, {}% of the source",
-                            100 * source.bytes_read() / source.bytes_total().max(1)
+                            100 * source.position() / source.size().max(source.position()).max(1)
                         );
                     }
                 }
             }
         }
         self.flush();
-        self.bar.set_position(source.bytes_total());
-        self.bar.set_message("reading back");
+        self.bar.set_position(source.size());
+        self.bar.set_message(self.last_step);
         self.send(Part::End(ImportEnd { totals: self.totals.values().cloned().collect() }));
         Ok(())
     }

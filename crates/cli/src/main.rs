@@ -2,18 +2,25 @@
 //!
 //! Commands translate their arguments to a request, call the client, and print the answer.
 
+mod backup;
 mod cluster;
 mod compaction;
+mod consent;
 mod dev;
 mod druid;
 mod druid_config;
+mod export;
 mod files;
+mod history;
 mod import;
 mod output;
+mod repair;
+mod restore;
 mod segment_file;
 mod serve;
 mod session;
 mod table;
+mod when;
 
 use std::io::{self, Write};
 
@@ -47,10 +54,24 @@ enum Command {
     Dev(dev::Dev),
     /// Run one node.
     Serve(Box<serve::Serve>),
-    /// Make a cluster, or look at one.
+    /// Make a cluster, look at one, or rebuild one that has lost its majority.
     Cluster(Connection<cluster::Cluster>),
-    /// Load a pg_dump file or an export-metadata folder.
+    /// Load a live PostgreSQL or MySQL database, a pg_dump file or an export-metadata folder.
     Import(import::Import),
+    /// Write the tables as a script that PostgreSQL loads.
+    Export(export::Export),
+    /// Find what was changed, by whom and when.
+    History(history::History),
+    /// Put rows back as they were.
+    Undo(history::Undo),
+    /// Back up continuously, and list and verify archives.
+    Backup(Connection<backup::Backup>),
+    /// Fill one node of a new cluster from a backup, or from a node that survived.
+    Restore(restore::Restore),
+    /// Find rows that trouble Druid, and mend them.
+    Doctor(repair::Doctor),
+    /// Delete old rows that nothing live depends on.
+    Prune(repair::Prune),
     /// Print the properties that connect Druid to this cluster safely.
     DruidConfig(druid_config::DruidConfig),
     /// Publish, list, mark and delete segments.
@@ -86,6 +107,13 @@ impl Command {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(serve) => serve.run().await,
             Command::Import(import) => import.run().await,
+            Command::Export(it) => it.run().await,
+            Command::History(it) => it.run().await,
+            Command::Undo(it) => it.run().await,
+            Command::Backup(it) => it.run().await,
+            Command::Restore(it) => it.run().await,
+            Command::Doctor(it) => it.run().await,
+            Command::Prune(it) => it.run().await,
             Command::DruidConfig(config) => config.run().await,
             Command::Cluster(it) => it.run().await,
             Command::Segment(it) => it.run().await,

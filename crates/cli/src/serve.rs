@@ -2,16 +2,18 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::{ArgAction, Args};
 use dolmen_raft::{NodeId, Settings, Tls};
-use dolmen_server::Config;
+use dolmen_server::{Config, Ending, Retention};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use crate::backup::KeyFile;
 use crate::files;
 
 const LOG_FILTER: &str = "info,openraft=off";
@@ -62,9 +64,14 @@ pub struct Serve {
     /// Listen beyond loopback without TLS. Tokens and data then cross the network in the clear.
     #[arg(long, env = "DOLMEN_ALLOW_PLAINTEXT", action = ArgAction::SetTrue, value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
-    /// How long the change feed reaches back.
+    /// How far history, undo and the change feed reach back.
     #[arg(long, env = "DOLMEN_HISTORY", default_value = "7d", value_parser = humantime::parse_duration)]
     history: Duration,
+    /// While history is larger than this, before compression, all but its last day may be trimmed.
+    #[arg(long, env = "DOLMEN_HISTORY_MIB", default_value_t = 8192, value_name = "N")]
+    history_mib: u32,
+    #[command(flatten)]
+    backup_key: KeyFile,
     /// The time between heartbeats, from 10ms to 200ms. An election starts after 9 to 12 are missed.
     #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = humantime::parse_duration)]
     heartbeat: Duration,
@@ -164,7 +171,13 @@ impl Serve {
             });
         }
         let stop = stop_signal()?;
-        dolmen_server::serve(self.into_config()?, stop).await
+        if dolmen_server::serve(self.into_config()?, stop).await? == Ending::Retired {
+            // Only a new process is sure to have closed every file of the old cluster.
+            let error =
+                std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+            return Err(error).context("the node has left its cluster; start it again");
+        }
+        Ok(())
     }
 
     fn into_config(self) -> anyhow::Result<Config> {
@@ -204,7 +217,8 @@ impl Serve {
                 addresses: self.peer_address.into_iter().collect(),
                 ..Settings::default()
             },
-            history: self.history,
+            history: Retention { age: self.history, bytes: u64::from(self.history_mib) << 20 },
+            backup_key: self.backup_key.read()?,
         })
     }
 }

@@ -97,7 +97,7 @@ impl Session {
         Ok(Client::with_options(&self.endpoints, token, self.options()?)?)
     }
 
-    fn with_consistency<R: ReadRequest>(&self, mut request: R) -> R {
+    pub fn with_consistency<R: ReadRequest>(&self, mut request: R) -> R {
         *request.consistency_field() =
             if self.local { Consistency::Local } else { Consistency::Linearizable } as i32;
         request
@@ -142,9 +142,20 @@ impl Session {
         sentence: impl FnOnce(&R::Response) -> String,
     ) -> anyhow::Result<()> {
         let response = self.send(request).await?;
+        self.conclude(&response, &sentence(&response))
+    }
+
+    /// Sends a write that is set to change nothing.
+    pub async fn preview<R: WriteRequest>(&self, request: R) -> anyhow::Result<R::Response> {
+        let response = self.client()?.repeat(request).await;
+        Ok(response.map_err(|error| Error::NotHappened(error.status().clone()))?)
+    }
+
+    /// Prints a result or, for people, a sentence about it.
+    pub fn conclude(&self, result: &impl Serialize, sentence: &str) -> anyhow::Result<()> {
         match self.output {
-            Format::Json => output::json(&response),
-            Format::Table => output::line(&sentence(&response)),
+            Format::Json => output::json(result),
+            Format::Table => output::line(sentence),
         }
     }
 

@@ -129,22 +129,26 @@ impl Client {
     /// Lists items as they arrive. All come from one snapshot, so once the first has been returned, a
     /// node that fails ends the list with an error.
     pub fn list<R: ListRequest>(&self, request: R) -> BoxStream<'static, Result<R::Item, Error>> {
+        let items = |mut page| futures::stream::iter(std::mem::take(R::items(&mut page))).map(Ok);
+        self.stream(request).map_ok(items).try_flatten().boxed()
+    }
+
+    /// Makes a read whose answer is a stream of messages. It fails as a list does.
+    pub fn stream<R: ReadRequest>(&self, request: R) -> BoxStream<'static, Result<R::Response, Error>> {
         let mut attempts = self.attempts();
-        let items = async_stream::try_stream! {
-            let (mut page, mut pages) = loop {
+        let messages = async_stream::try_stream! {
+            let (mut next, mut rest) = loop {
                 match attempts.node().open(request.clone()).await {
                     Ok(opened) => break opened,
                     Err(status) => attempts.fail(status).await?,
                 }
             };
-            while let Some(mut current) = page {
-                for item in std::mem::take(R::items(&mut current)) {
-                    yield item;
-                }
-                page = pages.message().await.map_err(|status| attempts.give_up(status))?;
+            while let Some(message) = next {
+                yield message;
+                next = rest.message().await.map_err(|status| attempts.give_up(status))?;
             }
         };
-        items.map_err(Error::of_read).boxed()
+        messages.map_err(Error::of_read).boxed()
     }
 
     /// Returns a whole list.

@@ -27,7 +27,8 @@ pub use druid::Dispatcher;
 pub use explain::explain;
 pub use jobs::list_jobs;
 pub use planning::Planner;
-pub use supervisors::{PLANNING, list, submit, suspend, terminate};
+pub use supervisors::{PLANNING, list, plan_all_again, submit, suspend, suspend_all, terminate};
+pub use tables::{JOBS, SCHEMA, SUPERVISORS};
 
 const PLANNING_PAUSE: Duration = Duration::from_millis(200);
 const DISPATCH_PAUSE: Duration = Duration::from_secs(1);

@@ -176,6 +176,46 @@ pub async fn terminate(
     })
 }
 
+/// Suspends every supervisor of a restored state, and forgets its jobs. Those were the old cluster's, so
+/// their tasks are neither followed nor stopped.
+pub async fn suspend_all(transaction: &mut Transaction) -> Result<()> {
+    if Supervisor::all(&transaction.reader().await?, "")?.is_empty()
+        && jobs::Job::running(&transaction.guess())?.is_empty()
+    {
+        return Ok(());
+    }
+    let tables = tables::lock(transaction).await?;
+    let jobs = transaction.reader().await?.scan(&Query::new(&tables.jobs))?;
+    dolmen_druid::tables::delete_all(transaction, jobs).await?;
+    for mut supervisor in Supervisor::all_guarded(transaction, &tables).await? {
+        (supervisor.status.is_suspended, supervisor.status.is_held) = (true, true);
+        supervisor.save_for_planning(transaction, &tables).await?;
+    }
+    Ok(())
+}
+
+/// Brings jobs into line with supervisors and templates whose rows this transaction has written directly.
+pub async fn plan_all_again(transaction: &mut Transaction) -> Result<()> {
+    let tables = tables::lock(transaction).await?;
+    let reader = transaction.reader().await?;
+    let context = settings::context(&reader)?;
+    let mut orphaned = std::collections::BTreeSet::new();
+    for job in reader.scan(&Query::new(&tables.jobs))? {
+        orphaned.insert(job?.text("datasource")?.to_owned());
+    }
+    for mut supervisor in Supervisor::all(&reader, "")? {
+        orphaned.remove(&supervisor.datasource);
+        if let Ok(spec) = supervisor.parse(&context) {
+            supervisor.status.templates = spec.templates().into();
+        }
+        supervisor.save_for_planning(transaction, &tables).await?;
+    }
+    for datasource in orphaned {
+        jobs::withdraw(transaction, &tables, &datasource).await?;
+    }
+    Ok(())
+}
+
 /// Has some supervisors planned again in a new context, which is refused if one of them is invalid in it.
 pub(crate) async fn plan_again(
     transaction: &mut Transaction,

@@ -11,9 +11,12 @@ use dolmen_store::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const SCHEMA: &str = "dolmen";
-pub(crate) const SUPERVISORS: &str = "compaction_supervisors";
-pub(crate) const JOBS: &str = "compaction_jobs";
+/// The schema of these tables.
+pub const SCHEMA: &str = "dolmen";
+/// The table of supervisors. The leader keeps changing its column `status`.
+pub const SUPERVISORS: &str = "compaction_supervisors";
+/// The table of jobs, which follow from the other tables.
+pub const JOBS: &str = "compaction_jobs";
 pub(crate) const TEMPLATES: &str = "index_templates";
 
 pub(crate) struct Tables {

@@ -83,7 +83,7 @@ pub fn list(reader: &Reader, request: &ListAuditEntriesRequest) -> Result<Listin
 }
 
 /// Narrows a query by `created_date`, whose years all have four digits and so compare as text.
-pub(crate) fn created_in(query: Query, interval: Interval) -> Query {
+pub fn created_in(query: Query, interval: Interval) -> Query {
     let text = |instant: Instant| match instant.compares_as_text() {
         true => instant.to_string(),
         false if instant.millis() < 0 => String::new(),

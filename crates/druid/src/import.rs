@@ -10,8 +10,9 @@ use std::sync::Arc;
 use dolmen_model::Segment;
 use dolmen_model::layout::{self, SEGMENTS, TableLayout};
 use dolmen_proto::{ImportEnd, ImportOptions, ImportRow, ImportTable, ImportTotal, ImportedTable};
-use dolmen_store::{Query, Reader, Row, Table, Transaction, Type, Value, Values};
+use dolmen_store::{Query, Reader, Table, Transaction, Type, Value, Values};
 
+use crate::compare::{describe, find, first_difference, named, value_of};
 use crate::tables::has_rows;
 use crate::{Error, Result, input, tables, values};
 
@@ -90,9 +91,9 @@ impl Import {
         let current =
             self.current.as_ref().and_then(|(suffix, file)| Some((self.targets.get_mut(suffix)?, file)));
         let (target, file) = current.ok_or_else(|| Error::Invalid("rows came before their table".into()))?;
-        let values = row.values.into_iter().map(values::from_message).collect();
-        let added = target.add(transaction, values, self.options, &self.hasher).await;
-        added.map_err(|error| error.at(format_args!("{file}:{}", row.line)))
+        let line = row.line;
+        let added = target.add(transaction, row, self.options, &self.hasher).await;
+        added.map_err(|error| error.at(format_args!("{file}:{line}")))
     }
 
     /// Compares what was loaded with the source's totals, moves serials on and opens Druid's tables.
@@ -151,35 +152,24 @@ impl Import {
     }
 }
 
-fn value_of<'a>(values: &'a Values<'_>, column: &str) -> Option<&'a Value> {
-    values.iter().find(|(name, _)| *name == column).map(|(_, value)| value)
-}
-
 impl Target {
     async fn add(
         &mut self,
         transaction: &mut Transaction,
-        values: Vec<Value>,
+        row: ImportRow,
         options: ImportOptions,
         hasher: &RandomState,
     ) -> Result<()> {
         let list = self.column_lists.len() - 1;
         let columns = &self.column_lists[list];
-        if values.len() != columns.len() {
-            return Err(Error::Invalid(format!(
-                "the row has {} values for {} columns",
-                values.len(),
-                columns.len()
-            )));
-        }
-        let mut values: Values<'_> = columns.iter().map(String::as_str).zip(values).collect();
+        let mut values = named(columns, row)?;
         let is_segment = self.layout.suffix == SEGMENTS.suffix;
         if is_segment && !options.keep_bad_segments {
             check_segment(&values).map_err(|cause| {
                 Error::Invalid(format!("{cause}; pass --keep-bad-segments to load it as it is"))
             })?;
         }
-        let stored = self.find(transaction, &values).await?;
+        let stored = find(&transaction.reader().await?, self.layout, &self.table, &values)?;
         if let Some(row) =
             stored.as_ref().filter(|row| self.seen.contains_key(&hasher.hash_one(row.primary_key())))
         {
@@ -218,19 +208,6 @@ impl Target {
         Ok(())
     }
 
-    /// Finds the stored row with the same primary key or, if the source has no ids, the same unique value.
-    async fn find(&self, transaction: &mut Transaction, values: &Values<'_>) -> Result<Option<Row>> {
-        let reader = transaction.reader().await?;
-        let primary_key: Option<Vec<Value>> =
-            self.layout.primary_key.iter().map(|it| value_of(values, it).cloned()).collect();
-        if let Some(primary_key) = primary_key {
-            return Ok(reader.get(&self.table, &primary_key)?);
-        }
-        let unique = self.layout.unique.iter().find_map(|column| Some((column, value_of(values, column)?)));
-        let Some((column, value)) = unique else { return Ok(None) };
-        Ok(reader.scan(&Query::new(&self.table).equals(column, value.clone()))?.next().transpose()?)
-    }
-
     fn read_back(&self, reader: &Reader, hasher: &RandomState) -> Result<ImportTotal> {
         let mut total = ImportTotal::default();
         for row in reader.scan(&Query::new(&self.table))? {
@@ -248,43 +225,15 @@ impl Target {
     }
 }
 
-fn describe(row: &Row) -> String {
-    let key: Vec<String> = row.primary_key().iter().map(Value::to_string).collect();
-    format!("row {} of {}", key.join(", "), row.table().name)
-}
-
-fn first_difference(row: &Row, values: &Values<'_>) -> Result<Option<String>> {
-    for (column, value) in values {
-        if row.value(column)? != *value {
-            return Ok(Some((*column).into()));
-        }
-    }
-    Ok(None)
-}
-
 /// Checks that a segment's payload can be read, and is that of the segment which its columns describe.
 fn check_segment(values: &Values<'_>) -> Result<(), String> {
     let Some(Value::Bytes(payload)) = value_of(values, "payload") else {
         return Err("the segment has no payload".into());
     };
     let segment = Segment::parse(payload).map_err(|error| error.to_string())?;
-    for (column, expected) in
-        [("id", &*segment.id()), ("datasource", segment.data_source()), ("version", segment.version())]
-    {
-        match value_of(values, column) {
-            Some(Value::Text(text)) if text != expected => {
-                return Err(format!("the segment's {column} is {text:?}, but its payload says {expected:?}"));
-            }
-            _ => {}
-        }
-    }
-    for (column, expected) in [("start", segment.interval().start), ("end", segment.interval().end)] {
-        match value_of(values, column) {
-            Some(Value::Text(text)) if text.parse().ok() != Some(expected) => {
-                return Err(format!("the segment's {column} is {text:?}, but its payload says {expected}"));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    let text = |column: &str| match value_of(values, column) {
+        Some(Value::Text(text)) => Some(text.as_str()),
+        _ => None,
+    };
+    crate::segments::check_columns(&segment, text)
 }

@@ -15,7 +15,7 @@ pub fn now(transaction: &Transaction) -> Instant {
 
 /// Returns `now`, or the instant after an earlier time if that is later. Clocks differ between nodes,
 /// and Druid orders some rows by such times.
-pub(crate) fn later_than(earlier: Option<&str>, now: Instant) -> Instant {
+pub fn later_than(earlier: Option<&str>, now: Instant) -> Instant {
     let earlier = earlier.and_then(|text| text.parse::<Instant>().ok());
     earlier.map_or(now, |earlier| now.max(Instant::from_millis(earlier.millis() + 1)))
 }
@@ -60,7 +60,7 @@ pub(crate) fn json_text<'a>(what: &str, object: &'a Map<String, Value>, field: &
 }
 
 /// Finds the datasource in a task or a supervisor spec, whose types keep it in different places.
-pub(crate) fn datasource_in(object: &Map<String, Value>) -> Option<&str> {
+pub fn datasource_in(object: &Map<String, Value>) -> Option<&str> {
     let own = object.get("dataSource").and_then(Value::as_str);
     own.or_else(|| {
         ["spec", "dataSchema"].iter().find_map(|key| datasource_in(object.get(*key)?.as_object()?))

@@ -10,6 +10,7 @@
 
 pub mod audit;
 pub mod catalog;
+pub mod compare;
 pub mod config;
 mod error;
 pub mod import;

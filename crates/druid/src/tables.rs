@@ -120,6 +120,13 @@ pub fn find(reader: &Reader, layout: &TableLayout) -> Result<Option<Arc<Table>>>
     })
 }
 
+/// Returns which of Druid's tables goes by a table's name, if any.
+pub fn layout_of(reader: &Reader, table: &Table) -> Option<&'static TableLayout> {
+    let name =
+        |layout| reader.setting(&name_setting(layout)).map_or_else(|| default_name(layout), str::to_owned);
+    layout::TABLES.into_iter().find(|layout| table.schema == SCHEMA && table.name == name(layout))
+}
+
 /// Returns one of Druid's tables for writing. If it is missing, all the usual tables are created.
 pub async fn open(transaction: &mut Transaction, layout: &TableLayout) -> Result<Arc<Table>> {
     check_open(transaction.setting(AWAITS_IMPORT))?;
@@ -202,7 +209,7 @@ pub(crate) fn get(reader: &Reader, layout: &TableLayout, primary_key: &[Value]) 
 }
 
 /// Lists the rows of one of Druid's tables that a query picks. A table that is missing has none.
-pub(crate) fn list<T: 'static>(
+pub fn list<T: 'static>(
     reader: &Reader,
     layout: &TableLayout,
     narrow: impl FnOnce(Query) -> Query,
@@ -235,10 +242,10 @@ pub async fn delete_all(
 }
 
 /// How many rows are locked in one trip to the leader.
-pub(crate) const BATCH_ROWS: usize = 1000;
+pub const BATCH_ROWS: usize = 1000;
 
 /// Locks rows of one table, and returns those that still exist, as they are now.
-pub(crate) async fn relock(transaction: &mut Transaction, rows: Vec<Row>) -> Result<Vec<Row>> {
+pub async fn relock(transaction: &mut Transaction, rows: Vec<Row>) -> Result<Vec<Row>> {
     let Some(table) = rows.first().map(|row| row.table().clone()) else { return Ok(rows) };
     transaction.lock_rows(&table, rows.iter().map(Row::primary_key)).await?;
     let mut current = Vec::with_capacity(rows.len());

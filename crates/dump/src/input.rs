@@ -11,13 +11,17 @@ use crate::Error;
 /// How much the readers ask of a file at a time.
 pub(crate) const BUFFER_BYTES: usize = 128 << 10;
 
-/// A count of bytes read from disk. Clones share it.
+/// A count of bytes read from disk, or of rows from a database. Clones share it.
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Arc<AtomicU64>);
 
 impl Progress {
-    pub(crate) fn bytes(&self) -> u64 {
+    pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
     }
 }
 
@@ -37,7 +41,7 @@ impl CountedFile {
 impl Read for CountedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
-        self.progress.0.fetch_add(count as u64, Ordering::Relaxed);
+        self.progress.add(count as u64);
         Ok(count)
     }
 }

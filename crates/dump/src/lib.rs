@@ -1,6 +1,6 @@
-//! Readers for pg_dump files and Druid's export-metadata folders.
+//! Readers for pg_dump files, Druid's export-metadata folders, and live PostgreSQL and MySQL databases.
 //!
-//! A [`Source`] turns either into one stream of [`Item`]s. It holds one row or one statement in memory at
+//! A [`Source`] turns each into one stream of [`Item`]s. It holds a few rows or one statement in memory at
 //! a time. Every value is checked against Druid's table layouts as it is read, so that an error can name
 //! the file and the line.
 //!
@@ -12,6 +12,7 @@ mod error;
 mod export;
 mod input;
 mod item;
+mod live;
 mod names;
 mod sql;
 mod value;
@@ -33,16 +34,17 @@ pub const VALUE_BYTES_MAX: usize = 128 << 20;
 /// The size of the longest row or statement as written. It fits the largest value in hex, and half as much again.
 pub const RECORD_BYTES_MAX: usize = 3 * VALUE_BYTES_MAX;
 
-/// A dump or an export that is being read. The iterator ends after its first error.
+/// A dump, an export or a database that is being read. The iterator ends after its first error.
 pub struct Source {
     reader: Reader,
     progress: Progress,
-    bytes_total: u64,
+    size: u64,
 }
 
 enum Reader {
     Dump(Box<sql::Reader>),
     Export(Box<export::Reader>),
+    Live(std::sync::mpsc::Receiver<Result<Option<Item>, Error>>),
     Finished,
 }
 
@@ -52,23 +54,30 @@ impl Source {
         let metadata = path.metadata().map_err(|error| Error::unreadable(path, &error))?;
         let names = Names::new(options);
         let progress = Progress::default();
-        let (bytes_total, reader) = if metadata.is_dir() {
+        let (size, reader) = if metadata.is_dir() {
             let reader = export::Reader::open(path, names, progress.clone())?;
             (reader.bytes_total(), Reader::Export(Box::new(reader)))
         } else {
             (metadata.len(), Reader::Dump(Box::new(sql::Reader::open(path, names, progress.clone())?)))
         };
-        Ok(Source { reader, progress, bytes_total })
+        Ok(Source { reader, progress, size })
     }
 
-    /// Returns the size on disk of the files to read. It is zero for a pipe.
-    pub fn bytes_total(&self) -> u64 {
-        self.bytes_total
+    /// Reads the database at a `postgresql://` or `mysql://` URL, from one snapshot.
+    pub fn connect(url: &str, options: Options) -> Result<Source, Error> {
+        let progress = Progress::default();
+        let (size, items) = live::start(url, Names::new(options), progress.clone())?;
+        Ok(Source { reader: Reader::Live(items), progress, size })
     }
 
-    /// Returns how many bytes of those files have been read.
-    pub fn bytes_read(&self) -> u64 {
-        self.progress.bytes()
+    /// Returns the bytes of the files, which is zero for a pipe, or a database's estimate of its rows.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Returns how much of that has been read.
+    pub fn position(&self) -> u64 {
+        self.progress.get()
     }
 }
 
@@ -79,6 +88,7 @@ impl Iterator for Source {
         let next = match &mut self.reader {
             Reader::Dump(reader) => reader.next_item(),
             Reader::Export(reader) => reader.next_item(),
+            Reader::Live(items) => items.recv().expect("the reader sends its end or an error"),
             Reader::Finished => Ok(None),
         };
         if !matches!(next, Ok(Some(_))) {

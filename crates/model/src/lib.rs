@@ -8,6 +8,7 @@
 //! | What do Druid's tables look like? | [`layout`] |
 //! | What time does this mean? | [`Instant`], [`Interval`], [`Period`], [`Granularity`] |
 //! | What is in this segment payload, and may it be published? | [`Segment`], [`SegmentPayload`] |
+//! | Where are its files? | [`Place`] |
 //! | Which segments answer queries? | [`Timeline`] |
 //! | Which retention rule applies? | [`rules`] |
 //! | May these stream offsets be committed? | [`offsets`] |
@@ -33,7 +34,7 @@ pub use fingerprint::{schema_fingerprint, sha1_hex};
 pub use pending::{PendingRow, PendingSegment};
 pub use rules::{Rule, Rules};
 pub use segment::{
-    Bounds, Segment, SegmentId, SegmentParser, SegmentPayload, ShardSpec, validate_data_source,
+    Bounds, Place, Segment, SegmentId, SegmentParser, SegmentPayload, ShardSpec, validate_data_source,
 };
 pub use time::{Granularity, Instant, Interval, Period};
 pub use timeline::{Conflict, Slice, Timeline, find_conflict};

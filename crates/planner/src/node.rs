@@ -85,6 +85,16 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Refuses a name that is unknown, and one slip of the hand away from a known one.
+    pub fn refuse_near_miss<'b>(&self, name: &str, known: impl IntoIterator<Item = &'b str>) -> Result<()> {
+        let is_near = |known: &&str| {
+            known.len().abs_diff(name.len()) <= 1
+                && strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) <= 1
+        };
+        let near = known.into_iter().find(is_near);
+        near.map_or(Ok(()), |near| Err(self.invalid(format!("there is no {name:?}; did you mean {near:?}?"))))
+    }
+
     pub fn invalid(&self, cause: impl Display) -> SpecError {
         SpecError::Invalid { path: self.path.clone(), cause: cause.to_string() }
     }

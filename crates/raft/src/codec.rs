@@ -6,8 +6,7 @@
 use std::io;
 
 use bytes::Bytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// Encodes a value.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {
@@ -23,7 +22,7 @@ pub fn encode_into<T: Serialize + ?Sized>(value: &T, buffer: &mut Vec<u8>) {
 }
 
 /// Decodes a value that fills `bytes` exactly.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     let invalid = |cause: String| {
         io::Error::new(
             io::ErrorKind::InvalidData,

@@ -33,6 +33,14 @@ pub fn read_if_present(path: &Path) -> io::Result<Option<String>> {
     }
 }
 
+/// Removes a file, if there is one.
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
 /// Returns the names in a directory, sorted.
 pub fn names(directory: &Path) -> io::Result<Vec<String>> {
     let mut names = fs::read_dir(directory)?

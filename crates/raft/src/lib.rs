@@ -28,11 +28,12 @@ mod snapshots;
 mod types;
 mod upkeep;
 
-pub use directory::{DataDirectory, DirectoryError, Identity};
+pub use directory::{DataDirectory, DirectoryError, Identity, Origin, Retired};
 pub use log::Log;
-pub use machine::{Committed, Machine, StateMachine};
+pub use machine::{Committed, Machine, StateMachine, seed_position};
 pub use peer::grpc::{GrpcTransport, PeerEndpoint, Tls, server_builder};
 pub use peer::transport::{Frames, Hello, Lane, Listener, Refusal, Transport};
 pub use replica::{Application, PATIENCE, Progress, Replica, Unavailable, Undelivered};
 pub use settings::Settings;
+pub use snapshots::Checkpoint;
 pub use types::{COMMAND_BYTES_MAX, Command, Leadership, Members, NodeId, Types};

@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::snapshots::{Checkpoint, Snapshots};
-use crate::types::{Entry, LogId, Types, command_of, weight_of};
+use crate::types::{Entry, LogId, Types, command_of, inherited_id, weight_of};
 use crate::{blocking, codec};
 
 /// One call to [`Machine::apply`] stops growing at this size.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 
 /// A committed log entry.
+#[derive(Serialize, Deserialize)]
 pub struct Committed {
     /// Its place in the log.
     pub index: u64,
@@ -63,6 +64,11 @@ impl Position {
     pub fn index(&self) -> u64 {
         self.applied.map_or(0, |id| id.index)
     }
+}
+
+/// Returns the position to store in a seed that has applied another cluster's log up to an index.
+pub fn seed_position(index: u64) -> Bytes {
+    codec::encode(&Position { applied: Some(inherited_id(index)), membership: Default::default() })
 }
 
 /// A [`Machine`] as openraft wants it.

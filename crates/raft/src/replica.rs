@@ -1,16 +1,15 @@
 //! A running Raft node, as the layer above sees it.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, InitializeError, RaftError};
 use openraft::impls::OneshotResponder;
-use openraft::{BasicNode, Instant as _};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -20,10 +19,10 @@ use crate::peer::listener::Answerer;
 use crate::peer::network::{Factory, Peers};
 use crate::proposals::{self, Proposal};
 use crate::snapshots::Snapshots;
-use crate::types::{COMMAND_BYTES_MAX, Leadership, Members, NodeId, Raft, Vote};
+use crate::types::{COMMAND_BYTES_MAX, Leadership, Members, NodeId, Raft, Vote, nodes_of};
 use crate::{
-    DataDirectory, Identity, Lane, Listener, Log, Machine, Refusal, Settings, StateMachine, Transport,
-    barrier, blocking, upkeep,
+    Checkpoint, Committed, DataDirectory, Identity, Lane, Listener, Log, Machine, Refusal, Settings,
+    StateMachine, Transport, barrier, blocking, upkeep,
 };
 
 /// How long a request waits for a leader before it fails. An election takes about a sixth of this.
@@ -100,6 +99,7 @@ pub struct Replica {
     pub(crate) raft: Raft,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) peers: Arc<Peers>,
+    log: Log,
     votes: watch::Receiver<Option<Vote>>,
     applied: watch::Receiver<u64>,
     reads: mpsc::Sender<oneshot::Sender<u64>>,
@@ -137,6 +137,7 @@ impl Replica {
             raft: raft.clone(),
             snapshots,
             peers,
+            log: log.clone(),
             votes,
             applied,
             reads,
@@ -157,9 +158,7 @@ impl Replica {
     /// Starts the cluster's first election, among the members that this node was enrolled with. It
     /// does nothing if the cluster has been started before.
     pub async fn found_cluster(&self) -> io::Result<()> {
-        let members: BTreeMap<NodeId, BasicNode> =
-            self.identity().members.iter().map(|(&id, address)| (id, BasicNode::new(address))).collect();
-        match self.raft.initialize(members).await {
+        match self.raft.initialize(nodes_of(&self.identity().members)).await {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
             Err(error) => Err(io::Error::other(error)),
         }
@@ -212,12 +211,22 @@ impl Replica {
     }
 
     /// Returns how long ago this node heard from a leader or, if it leads, from a majority.
-    pub fn silence(&self) -> Duration {
+    pub fn last_contact(&self) -> Option<Duration> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let contact =
             if metrics.state.is_leader() { metrics.last_quorum_acked } else { metrics.last_leader_contact };
-        contact.map_or_else(|| self.started_at.elapsed(), |instant| instant.elapsed())
+        contact.map(|instant| instant.elapsed())
+    }
+
+    /// Like [`Replica::last_contact`], counting the node's start as one.
+    pub fn silence(&self) -> Duration {
+        self.last_contact().unwrap_or_else(|| self.started_at.elapsed())
+    }
+
+    /// Returns the term and the index of the last entry in the log. The node with the highest knows most.
+    pub fn last_entry(&self) -> io::Result<(u64, u64)> {
+        Ok(self.log.last_id()?.map_or((0, 0), |id| (id.leader_id.term, id.index)))
     }
 
     /// Waits until this node has been out of touch with the majority for [`PATIENCE`].
@@ -307,6 +316,16 @@ impl Replica {
             refusal: Refusal::Unreachable("it is not a member".into()),
         })?;
         Ok(self.peers.link(node, address, lane))
+    }
+
+    /// Reads the first entries of a range that this node has applied, or returns `None` if they have been purged.
+    pub fn entries(&self, range: std::ops::Range<u64>) -> io::Result<Option<Vec<Committed>>> {
+        self.log.commands(range)
+    }
+
+    /// Returns room beside the state. It is freed when it is dropped, or else at the next start.
+    pub fn scratch(&self) -> io::Result<Arc<Checkpoint>> {
+        self.snapshots.draft()
     }
 
     /// Returns how far this node has come.

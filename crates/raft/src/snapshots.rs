@@ -28,7 +28,8 @@ impl Checkpoint {
         Arc::new(Checkpoint { path, is_current: AtomicBool::new(false) })
     }
 
-    pub(crate) fn files_path(&self) -> PathBuf {
+    /// Returns where its files go. Whoever writes them creates this directory.
+    pub fn files_path(&self) -> PathBuf {
         self.path.join("files")
     }
 }

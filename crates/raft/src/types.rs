@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
+use openraft::BasicNode;
 use openraft::impls::OneshotResponder;
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, VoteOf};
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,15 @@ impl Leadership {
     pub(crate) fn id(self) -> LeaderIdOf<Types> {
         *Vote::new_committed(self.term, self.node).leader_id()
     }
+}
+
+/// Returns the id of an entry that a cluster has from before its first election.
+pub(crate) fn inherited_id(index: u64) -> LogId {
+    LogId::new(Leadership { term: 0, node: 0 }.id(), index)
+}
+
+pub(crate) fn nodes_of(members: &Members) -> BTreeMap<NodeId, BasicNode> {
+    members.iter().map(|(&id, address)| (id, BasicNode::new(address))).collect()
 }
 
 /// Returns the command that an entry carries, unless it is one of Raft's own.

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use dolmen_backup::Key;
 use dolmen_raft::{Settings, Tls};
+pub use dolmen_store::Retention;
 
 const CREDENTIAL_LENGTH_MIN: usize = 16;
 
@@ -35,8 +36,10 @@ pub struct Config {
     pub allow_plaintext: bool,
     /// Raft's tuning.
     pub raft: Settings,
-    /// How long the change table keeps a commit.
-    pub history: Duration,
+    /// How much history is kept.
+    pub history: Retention,
+    /// What backups are encrypted with.
+    pub backup_key: Option<Key>,
 }
 
 impl Config {

@@ -10,6 +10,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
 use axum_server::tls_rustls::RustlsConfig;
+use dolmen_backup::control;
 use tokio::net::TcpListener;
 
 use crate::grpc::{Failure, bearer_token};
@@ -43,11 +44,7 @@ fn refusal(failure: Failure) -> (StatusCode, String) {
 }
 
 async fn ready(State(node): State<Arc<Node>>) -> Page {
-    if node.stopping.is_cancelled() {
-        return Err(refusal(Failure::Stopping));
-    }
-    let store = node.store().map_err(refusal)?;
-    store.health().map_err(|unavailable| refusal(dolmen_store::Error::from(unavailable).into()))?;
+    node.readiness().map_err(refusal)?;
     Ok("ready\n".into())
 }
 
@@ -84,8 +81,31 @@ async fn metrics(State(node): State<Arc<Node>>, headers: HeaderMap) -> Page {
             counters.deadlocks.load(Ordering::Relaxed),
         ),
     ];
-    Ok(metrics.into_iter().fold(String::new(), |mut page, (name, help, value)| {
+    let reader = store.peek();
+    let backup = control::status(store, &reader, &store.reports().await);
+    let history_bytes = reader.history_bytes();
+    let recovery = [
+        ("history_bytes", "The size of history, before compression.", history_bytes as f64),
+        (
+            "backup_configured",
+            "Whether there is a continuous backup.",
+            control::url(store, &reader).is_some().into(),
+        ),
+        (
+            "backup_healthy",
+            "Whether it keeps up, and nothing about it fails.",
+            (backup.state == control::RUNNING).into(),
+        ),
+        (
+            "backup_lag_seconds",
+            "All that was acknowledged this long ago can be restored. It is infinite if that is not known.",
+            backup.lag_seconds.unwrap_or(f64::INFINITY),
+        ),
+    ];
+    let metrics = metrics.map(|(name, help, value)| (name, help, value as f64)).into_iter().chain(recovery);
+    Ok(metrics.fold(String::new(), |mut page, (name, help, value)| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let value = if value.is_finite() { value.to_string() } else { "+Inf".into() };
         _ = writeln!(page, "# HELP dolmen_{name} {help}\n# TYPE dolmen_{name} {kind}\ndolmen_{name} {value}");
         page
     }))

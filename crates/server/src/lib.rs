@@ -16,14 +16,23 @@ use dolmen_raft::server_builder;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 
-pub use self::config::{Config, check_credential};
+pub use self::config::{Config, Retention, check_credential};
 use self::node::Node;
 
 /// How long a node that is stopping lets calls and transactions finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Why a node has ended, if it has not failed.
+#[derive(PartialEq, Eq)]
+pub enum Ending {
+    /// It was told to stop.
+    Stopped,
+    /// It has left its cluster, and is to be started again in a new process.
+    Retired,
+}
+
 /// Runs a node until `stop` ends, or until it fails.
-pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<Ending> {
     config.check()?;
     let node = Arc::new(Node::open(config)?);
     let config = &node.config;
@@ -44,14 +53,15 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let mut sessions = tokio::spawn(node.sql().context("cannot use the TLS certificate and key")?.serve(sql));
     tracing::info!(sql = %config.sql_listen, grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 
-    tokio::select! {
-        () = stop => {}
+    let ending = tokio::select! {
+        () = stop => Ending::Stopped,
+        () = node.retired.cancelled() => Ending::Retired,
         failure = node.failure() => return Err(anyhow!("the node has stopped, to keep its data safe: {failure}")),
         ended = &mut peers => return Err(anyhow!("the peer port has failed: {ended:?}")),
         ended = &mut clients => return Err(anyhow!("the gRPC port has failed: {ended:?}")),
         ended = &mut sessions => return Err(anyhow!("the SQL port has failed: {ended:?}")),
         ended = &mut pages => return Err(anyhow!("the HTTP port has failed: {ended:?}")),
-    }
+    };
     tracing::info!("stopping");
     // Raft runs until the calls in progress have ended, as they may still need it.
     if let Ok(store) = node.store() {
@@ -62,7 +72,7 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     if let Ok(store) = node.store() {
         store.replica().stop().await;
     }
-    Ok(())
+    Ok(ending)
 }
 
 async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {

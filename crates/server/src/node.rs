@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use dolmen_druid::Error;
 use dolmen_raft::{
-    DataDirectory, GrpcTransport, Hello, Identity, Lane, PeerEndpoint, Refusal, Transport, blocking,
+    DataDirectory, GrpcTransport, Hello, Identity, Lane, Origin, PATIENCE, PeerEndpoint, Refusal, Retired,
+    Transport, blocking,
 };
-use dolmen_store::{Consistency, Environment, RocksEngine, Store, SystemClock, User};
+use dolmen_store::{Consistency, Environment, RocksEngine, Store, SystemClock, User, replay};
 use futures::StreamExt;
 use futures::future::join_all;
 use subtle::ConstantTimeEq;
@@ -22,6 +23,10 @@ pub(crate) struct Node {
     pub peer_endpoint: PeerEndpoint,
     /// Cancelled once the node has been told to stop.
     pub stopping: CancellationToken,
+    /// Cancelled once the node has been told to leave its cluster.
+    pub retired: CancellationToken,
+    /// Where its state was restored from, if it was.
+    pub origin: Option<Origin>,
     /// Locked while the node is enrolled.
     directory: Mutex<DataDirectory>,
     transport: Arc<GrpcTransport>,
@@ -32,8 +37,14 @@ pub(crate) struct Node {
 impl Node {
     /// Locks the data directory.
     pub fn open(config: Config) -> anyhow::Result<Node> {
+        let directory = DataDirectory::open(&config.data_dir)?;
+        directory
+            .retire_if_asked(|survivor| replay::seed_from(survivor, &directory).map(drop))
+            .context("cannot set the data aside for a rebuild")?;
         Ok(Node {
-            directory: Mutex::new(DataDirectory::open(&config.data_dir)?),
+            origin: directory.origin()?,
+            directory: Mutex::new(directory),
+            retired: CancellationToken::new(),
             peer_endpoint: PeerEndpoint::new(&config.cluster_secret),
             transport: Arc::new(GrpcTransport::new(config.cluster_secret.clone(), config.tls.clone())),
             stopping: CancellationToken::new(),
@@ -47,9 +58,12 @@ impl Node {
     pub async fn resume(&self) -> anyhow::Result<()> {
         let directory = self.directory.lock().await;
         let Some(identity) = directory.identity()? else {
-            tracing::warn!(
-                "the data directory is empty, so this node serves nothing until `dolmen cluster init`"
-            );
+            match self.origin {
+                Some(_) => tracing::warn!("this node serves nothing until `dolmen cluster init --restored`"),
+                None => tracing::warn!(
+                    "the data directory is empty, so this node serves nothing until `dolmen cluster init`"
+                ),
+            }
             return Ok(());
         };
         self.check_belongs_here(&identity).await.with_context(|| {
@@ -110,6 +124,13 @@ impl Node {
             ))
             .into());
         }
+        if let Some(required) = self.config.cluster_id.as_ref().filter(|&id| *id != identity.cluster) {
+            return Err(Error::Refused(format!("this node was started with --cluster-id {required}")).into());
+        }
+        if self.origin.as_ref().is_some_and(|origin| origin.cluster == identity.cluster) {
+            let cause = "a restored cluster needs a new id; start its nodes without the old --cluster-id";
+            return Err(Error::Refused(cause.into()).into());
+        }
         let starting = async {
             blocking::run(|| directory.enrol(&identity))?;
             self.start(&directory, identity).await
@@ -117,6 +138,25 @@ impl Node {
         starting
             .await
             .map_err(|error| dolmen_store::Error::from(std::io::Error::other(format!("{error:#}"))).into())
+    }
+
+    /// Returns whether the node has lately heard from a majority, or has only just started.
+    pub fn has_majority(&self) -> bool {
+        self.store().is_ok_and(|store| store.replica().silence() <= PATIENCE)
+    }
+
+    /// Has the node leave a cluster that has lost its majority.
+    pub async fn retire(&self, retired: Retired) -> Result<(), Failure> {
+        if self.store().map_or(true, |store| store.replica().identity().cluster != retired.cluster) {
+            // The call is being repeated.
+            return Ok(());
+        }
+        if self.has_majority() {
+            return Err(Error::Refused("this node hears from a majority of its cluster".into()).into());
+        }
+        self.directory.lock().await.ask_to_retire(&retired).map_err(dolmen_store::Error::from)?;
+        self.retired.cancel();
+        Ok(())
     }
 
     async fn start(&self, directory: &DataDirectory, identity: Identity) -> anyhow::Result<()> {
@@ -132,7 +172,7 @@ impl Node {
         };
         let store = Store::start(directory, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
-        tokio::spawn(dolmen_compaction::run(store.clone()));
+        tokio::spawn(act_outside(store.clone(), self.config.backup_key.clone()));
         _ = self.store.set(store);
         Ok(())
     }
@@ -150,17 +190,34 @@ impl Node {
         self.store.get().ok_or(Failure::Empty)
     }
 
+    /// Returns the store, once its cluster has been founded.
+    pub fn founded_store(&self) -> Result<&Store, Failure> {
+        Some(self.store()?).filter(|store| store.is_founded()).ok_or(Failure::Unfounded)
+    }
+
+    /// Checks that the node can serve.
+    pub fn readiness(&self) -> Result<(), Failure> {
+        if self.stopping.is_cancelled() {
+            return Err(Failure::Stopping);
+        }
+        self.store()?.health().map_err(dolmen_store::Error::from)?;
+        self.founded_store().map(drop)
+    }
+
     /// Returns the user who has a token.
     pub async fn authenticate(&self, token: Option<&str>) -> Result<User, Failure> {
         let token = token.ok_or(Failure::Unauthenticated(
             "a token is required; set DOLMEN_TOKEN or send a bearer token",
         ))?;
         let store = self.store()?;
-        if let Some(user) = store.peek().user_with_token(token) {
+        if store.is_founded()
+            && let Some(user) = store.peek().user_with_token(token)
+        {
             return Ok(user.clone());
         }
         // This node may not have applied the user yet.
-        let reader = store.read(Consistency::Linearizable).await?;
+        store.read(Consistency::Linearizable).await?;
+        let reader = self.founded_store()?.peek();
         reader.user_with_token(token).cloned().ok_or(Failure::Unauthenticated("the token is not valid"))
     }
 
@@ -185,4 +242,11 @@ impl Node {
             error = async { self.store.wait().await.replica().failure().await } => error,
         }
     }
+}
+
+/// Runs all that reaches beyond the cluster. Founding a restored one suspends that, so it waits until then.
+async fn act_outside(store: Store, backup_key: Option<dolmen_backup::Key>) {
+    store.founded().await;
+    tokio::spawn(dolmen_backup::run(store.clone(), backup_key));
+    dolmen_compaction::run(store).await;
 }

@@ -187,6 +187,12 @@ impl Expr {
         self.any(&|kind| matches!(kind, Kind::Column(position) if test(*position)))
     }
 
+    /// Adds the position of each column that is read.
+    pub fn push_columns(&self, positions: &mut Vec<usize>) {
+        positions.extend(self.column());
+        self.operands.iter().for_each(|operand| operand.push_columns(positions));
+    }
+
     pub fn reads_arguments(&self) -> bool {
         self.any(&|kind| matches!(kind, Kind::Argument(_)))
     }

@@ -10,6 +10,7 @@
 //! | `tree`, `bind`, `planner` | From text to a `plan` of `expr`essions |
 //! | `run` | Evaluating expressions, pulling rows, and writing them |
 //! | `ddl`, `copy` | The statements that have no plan |
+//! | `export` | The tables as a script that PostgreSQL loads |
 //! | `catalog` | Tables by name, and `pg_catalog` as relations |
 //! | `types`, `functions` | Values, and what can be done with them |
 
@@ -22,6 +23,7 @@ mod bind;
 mod catalog;
 mod copy;
 mod ddl;
+mod export;
 mod expr;
 mod functions;
 mod plan;
@@ -31,5 +33,6 @@ mod session;
 mod types;
 mod wire;
 
+pub use self::export::export;
 pub use self::run::is_panic_contained;
 pub use self::wire::{Host, Server, scram_verifier};

@@ -152,6 +152,13 @@ pub struct Invocation {
     pub order: Vec<SortKey>,
 }
 
+impl Invocation {
+    /// Returns everything that is evaluated for a row.
+    pub fn inputs(&self) -> impl Iterator<Item = &Expr> {
+        self.arguments.iter().chain(&self.filter).chain(self.order.iter().map(|key| &key.value))
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Window {
     pub call: Invocation,

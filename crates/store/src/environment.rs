@@ -22,6 +22,15 @@ impl Clock for SystemClock {
     }
 }
 
+/// How much history is kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// A commit is trimmed at this age.
+    pub age: Duration,
+    /// While history has more bytes than this, a commit is trimmed at the age of a day.
+    pub bytes: u64,
+}
+
 /// Everything that a store is started with, besides its directory.
 pub struct Environment {
     /// Where rows are kept.
@@ -34,8 +43,8 @@ pub struct Environment {
     pub seed: u64,
     /// Raft's tuning.
     pub raft: dolmen_raft::Settings,
-    /// How long the change table keeps a commit.
-    pub history: Duration,
+    /// How much the change table keeps.
+    pub history: Retention,
     /// Where clients reach this node. It is only passed on, in the node's report.
     pub client_address: String,
 }

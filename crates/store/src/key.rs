@@ -78,9 +78,7 @@ pub(crate) fn row<'a>(table: TableId, primary_key: impl IntoIterator<Item = &'a 
 }
 
 pub(crate) fn row_from_encoded(table: TableId, primary_key: &[u8]) -> Bytes {
-    let mut key = in_index(table, PRIMARY, []);
-    key.extend(primary_key);
-    key.into()
+    [&table.to_be_bytes()[..], &PRIMARY.to_be_bytes(), primary_key].concat().into()
 }
 
 /// Returns the table of a key of the rows or the payloads space.

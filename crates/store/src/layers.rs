@@ -108,6 +108,13 @@ impl Layers<'_> {
         Ok(None)
     }
 
+    pub fn get_all(&self, keys: &[Bytes]) -> io::Result<Vec<Option<Bytes>>> {
+        match self.0[..] {
+            [Layer::Stored(snapshot, space)] => snapshot.get_all(space, keys),
+            _ => keys.iter().map(|key| self.get(key)).collect(),
+        }
+    }
+
     /// Returns a row's version, or `None` if there is no such row.
     pub fn version(&self, row: &[u8]) -> io::Result<Option<u64>> {
         self.get(row)?.map(|stored| Ok(record::split(&stored)?.0)).transpose()

@@ -14,6 +14,7 @@
 //! | `command`, `machine`, `state`, `catalog` | What the log carries, and what applying it does |
 //! | `read` | Snapshots, queries, cursors and the change feed |
 //! | `transaction` | Locking, writing, schema changes and commit, on any node |
+//! | `replay` | A state outside any cluster, for a restore |
 //! | `leader` | Locks, serials and upkeep, on the leader |
 
 mod catalog;
@@ -29,6 +30,7 @@ mod node;
 mod protocol;
 mod read;
 mod record;
+pub mod replay;
 mod request;
 mod schema;
 mod state;
@@ -43,7 +45,7 @@ mod value;
 pub use command::Actor;
 pub use engine::rocks::RocksEngine;
 pub use engine::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space};
-pub use environment::{Clock, Environment, SystemClock};
+pub use environment::{Clock, Environment, Retention, SystemClock};
 pub use error::{Error, Result};
 pub use machine::TableMachine;
 pub use protocol::NodeReport;

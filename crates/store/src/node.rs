@@ -1,6 +1,6 @@
 //! What every part of a running store shares, and how it reaches the leader.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -37,6 +37,7 @@ pub(crate) struct Node {
     /// Whether a barrier has passed since the start. Until then the state can be older than what this
     /// node served before it was restarted.
     pub has_caught_up: AtomicBool,
+    pub notes: Mutex<BTreeMap<String, Bytes>>,
     seed: u64,
     client_address: String,
     next_sequence: AtomicU64,
@@ -66,6 +67,7 @@ impl Node {
             counters: Counters::default(),
             leader: watch::Sender::new(None),
             has_caught_up: AtomicBool::new(false),
+            notes: Mutex::default(),
             seed,
             client_address,
             next_sequence: AtomicU64::new(0),
@@ -229,6 +231,7 @@ impl Node {
             progress: self.replica.progress(),
             revision: reader.revision(),
             state_hash: reader.state_hash()?,
+            notes: self.notes.lock().clone(),
         })
     }
 }

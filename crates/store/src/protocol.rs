@@ -95,4 +95,6 @@ pub struct NodeReport {
     pub revision: u64,
     /// The hash of its state at that revision.
     pub state_hash: u128,
+    /// What the layers above have to say, by subject.
+    pub notes: std::collections::BTreeMap<String, Bytes>,
 }

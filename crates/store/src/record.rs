@@ -21,12 +21,40 @@ pub(crate) const UNCOMMITTED: u64 = u64::MAX;
 pub(crate) const ROW_BYTES_MAX: usize = 1 << 20;
 
 const CHUNK_BYTES: usize = 256 << 10;
-const VERSION_BYTES: usize = size_of::<u64>();
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Cell {
     Inline(Value),
     Payload(Payload),
+}
+
+/// A [`Cell`] whose text has been neither copied nor checked. It has the same encoding.
+#[derive(Deserialize)]
+enum RawCell<'a> {
+    Inline(#[serde(borrow)] RawValue<'a>),
+    Payload(Payload),
+}
+
+#[derive(Deserialize)]
+enum RawValue<'a> {
+    Boolean(bool),
+    Integer(i64),
+    Text(&'a [u8]),
+    Bytes(&'a [u8]),
+    Null,
+}
+
+impl RawCell<'_> {
+    fn into_cell(self) -> io::Result<Cell> {
+        Ok(Cell::Inline(match self {
+            RawCell::Payload(payload) => return Ok(Cell::Payload(payload)),
+            RawCell::Inline(RawValue::Boolean(value)) => value.into(),
+            RawCell::Inline(RawValue::Integer(number)) => number.into(),
+            RawCell::Inline(RawValue::Text(text)) => str::from_utf8(text).map_err(damaged)?.into(),
+            RawCell::Inline(RawValue::Bytes(bytes)) => bytes.to_vec().into(),
+            RawCell::Inline(RawValue::Null) => Value::Null,
+        }))
+    }
 }
 
 /// Where a payload is, and what it should be.
@@ -60,12 +88,15 @@ impl Payload {
                     snapshot.get(Space::Payloads, &key)?.ok_or_else(|| damaged("a payload is missing"))?,
                 );
             }
-            let bytes = if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() };
-            if Payload::new(self.token, &bytes) != self {
-                return Err(damaged("a payload does not match its checksum"));
-            }
-            Ok(bytes)
+            self.checked(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
         })
+    }
+
+    pub fn checked(self, bytes: Bytes) -> io::Result<Bytes> {
+        if Payload::new(self.token, &bytes) != self {
+            return Err(damaged("a payload does not match its checksum"));
+        }
+        Ok(bytes)
     }
 }
 
@@ -76,6 +107,16 @@ pub(crate) struct Cells(pub Vec<Cell>);
 impl Cells {
     pub fn decode(encoded: &[u8]) -> io::Result<Cells> {
         codec::decode(encoded)
+    }
+
+    /// Decodes the cells that are wanted, by position, and leaves the others NULL.
+    pub fn decode_only(encoded: &[u8], wanted: &[bool]) -> io::Result<Cells> {
+        let raw: Vec<RawCell> = codec::decode(encoded)?;
+        let mut cells = Vec::with_capacity(raw.len());
+        for (cell, &is_wanted) in raw.into_iter().zip(wanted) {
+            cells.push(if is_wanted { cell.into_cell()? } else { Cell::Inline(Value::Null) });
+        }
+        Ok(Cells(cells))
     }
 
     pub fn encode(&self) -> Bytes {
@@ -154,6 +195,10 @@ impl IndexChanges {
     }
 }
 
+pub(crate) fn bytes_of(payloads: impl Iterator<Item = Payload>) -> u64 {
+    payloads.map(|payload| u64::from(payload.length)).sum()
+}
+
 /// Returns a stored row.
 pub(crate) fn join(version: u64, cells: &[u8]) -> Bytes {
     [&version.to_be_bytes(), cells].concat().into()
@@ -161,8 +206,12 @@ pub(crate) fn join(version: u64, cells: &[u8]) -> Bytes {
 
 /// Returns a stored row's version and its encoded cells.
 pub(crate) fn split(stored: &Bytes) -> io::Result<(u64, Bytes)> {
-    let version = stored.first_chunk::<VERSION_BYTES>().ok_or_else(|| damaged("a row has no version"))?;
-    Ok((u64::from_be_bytes(*version), stored.slice(VERSION_BYTES..)))
+    split_borrowed(stored).map(|(version, cells)| (version, stored.slice_ref(cells)))
+}
+
+pub(crate) fn split_borrowed(stored: &[u8]) -> io::Result<(u64, &[u8])> {
+    let (version, cells) = stored.split_first_chunk().ok_or_else(|| damaged("a row has no version"))?;
+    Ok((u64::from_be_bytes(*version), cells))
 }
 
 /// Returns what a pair adds to the hash of a set of pairs, which is the wrapping sum.

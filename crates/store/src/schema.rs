@@ -208,6 +208,16 @@ impl Table {
         self.first_id
     }
 
+    /// Returns a number that grows each time the table is emptied or rewritten.
+    pub fn generation(&self) -> u32 {
+        self.id
+    }
+
+    /// Returns whether it has been dropped, or has given way to a later generation.
+    pub fn is_dropped(&self) -> bool {
+        self.dropped
+    }
+
     /// Returns the name of an index, or of the primary key.
     pub(crate) fn index_name(&self, id: IndexId) -> &str {
         self.index(id).map_or(&self.primary_key_name, |index| &index.name)

@@ -38,6 +38,10 @@ pub(crate) struct State {
     pub trimmed: u64,
     /// How many pieces of that revision's commit are gone.
     pub trimmed_pieces: u32,
+    /// The time of that commit.
+    pub trimmed_ms: i64,
+    /// What the commits in the change table weigh together.
+    pub history_bytes: u64,
     /// Each bucket of remembered requests, with the latest deadline in it.
     pub request_buckets: BTreeMap<u64, i64>,
     /// The latest deadline of any request that has been forgotten.
@@ -54,6 +58,8 @@ pub(crate) struct Stage {
     pub pieces: u32,
     /// The tables that it writes, and what it adds to their summaries.
     pub tables: BTreeMap<TableId, Summary>,
+    /// What its pieces will add to history.
+    pub history_bytes: u64,
     pub status: StageStatus,
 }
 
@@ -79,6 +85,8 @@ pub(crate) struct Build {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub rows: i64,
+    /// The bytes of the rows' cells and payloads.
+    pub bytes: i64,
     /// The wrapping sum of the rows' hashes.
     pub hash: u128,
     pub changed_at: u64,
@@ -91,6 +99,7 @@ impl Summary {
 
     pub fn add(&mut self, change: Summary) {
         self.rows += change.rows;
+        self.bytes += change.bytes;
         self.hash = self.hash.wrapping_add(change.hash);
     }
 }
@@ -101,6 +110,8 @@ pub(crate) struct CommitRecord {
     pub revision: u64,
     pub time_ms: i64,
     pub actor: Actor,
+    /// The bytes that trimming it frees: its changes, the payloads that it replaced and the tables that it dropped.
+    pub bytes: u64,
     /// The pieces whose changes come before these.
     pub stage: Option<Staged>,
     pub changes: Vec<Change>,

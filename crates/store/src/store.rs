@@ -13,9 +13,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::node::Node;
 use crate::protocol::{Ask, Call};
-use crate::system::{FEATURE_LEVEL, FEATURE_LEVEL_SETTING, SERIALS};
+use crate::read::View;
+use crate::system::{CLUSTER_SETTING, FEATURE_LEVEL, FEATURE_LEVEL_SETTING, SERIALS};
 use crate::{
-    Actor, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
+    Actor, Engine, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
     Transaction, leader, request,
 };
 
@@ -50,6 +51,7 @@ pub struct Counters {
 #[derive(Clone)]
 pub struct Store {
     node: Arc<Node>,
+    engine: Arc<dyn Engine>,
     _tasks: Arc<[AbortOnDropHandle<()>; 2]>,
 }
 
@@ -61,12 +63,12 @@ impl Store {
         environment: Environment,
     ) -> io::Result<Store> {
         let Environment { engine, transport, clock, seed, raft, history, client_address } = environment;
-        let machine = Arc::new(TableMachine::open(engine)?);
+        let machine = Arc::new(TableMachine::open(engine.clone())?);
         let views = machine.views();
         let replica = Replica::start(directory, identity, raft, machine, transport).await?;
         let node = Arc::new(Node::new(replica, views, clock, seed, client_address));
         let tasks = [tokio::spawn(leader::run(node.clone(), history)), tokio::spawn(catch_up(node.clone()))];
-        Ok(Store { node, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
+        Ok(Store { node, engine, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
     }
 
     /// Returns what answers other nodes.
@@ -227,6 +229,29 @@ impl Store {
         }
     }
 
+    /// Returns whether the cluster has made its first transaction. A restored state is not served until then.
+    pub fn is_founded(&self) -> bool {
+        self.peek().setting(CLUSTER_SETTING) == Some(&self.node.replica.identity().cluster)
+    }
+
+    /// Waits until [`Store::is_founded`].
+    pub async fn founded(&self) {
+        let mut views = self.node.views.clone();
+        while !self.is_founded() {
+            views.changed().await.expect("the node outlives this call");
+        }
+    }
+
+    /// Copies the state to a new directory, and returns a reader of that copy.
+    pub fn checkpoint(&self, directory: &std::path::Path) -> io::Result<Reader> {
+        Ok(Reader::new(Arc::new(View::load(self.engine.checkpoint(directory)?)?)))
+    }
+
+    /// Sets what this node's report says about a subject.
+    pub fn set_note(&self, subject: &str, note: Bytes) {
+        self.node.notes.lock().insert(subject.into(), note);
+    }
+
     /// Asks every member for its report. One that gives none has the reason in its place.
     pub async fn reports(&self) -> BTreeMap<NodeId, Result<NodeReport, String>> {
         let asks = self.node.replica.members().into_keys().map(async |member| {
@@ -255,8 +280,9 @@ impl Reader {
 }
 
 impl Transaction {
-    /// Sets the cluster's feature level to this release's. Every node must understand it.
-    pub async fn raise_feature_level(&mut self) -> Result<()> {
+    /// Makes the state this cluster's own, at this release's feature level.
+    pub async fn found(&mut self, cluster: &str) -> Result<()> {
+        self.set_setting(CLUSTER_SETTING, Some(cluster)).await?;
         self.set_setting(FEATURE_LEVEL_SETTING, Some(&FEATURE_LEVEL.to_string())).await
     }
 }

@@ -18,6 +18,9 @@ pub const FEATURE_LEVEL: u32 = 1;
 
 pub(crate) const FEATURE_LEVEL_SETTING: &str = "feature_level";
 
+/// The id of the cluster that was last founded on this state.
+pub(crate) const CLUSTER_SETTING: &str = "cluster_id";
+
 /// Ids below this are for the store's own tables.
 pub(crate) const FIRST_TABLE_ID: TableId = 64;
 

@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Actor, Clock, Environment, Isolation, RocksEngine, Store, SystemClock, Transaction};
+use crate::{Actor, Clock, Environment, Isolation, Retention, RocksEngine, Store, SystemClock, Transaction};
 
 /// Each node's listener, and a token that is cancelled while the node is isolated.
 type Network = Arc<Mutex<BTreeMap<NodeId, (Arc<dyn Listener>, CancellationToken)>>>;
@@ -53,6 +53,9 @@ impl Clock for ShiftedClock {
 /// How long a test cluster keeps history.
 pub const HISTORY: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// How many bytes of it.
+pub const HISTORY_BYTES: u64 = 32 << 20;
+
 /// Nodes numbered from 1. They run until the test's runtime ends.
 pub struct TestCluster {
     /// The nodes' stores, in the order of their ids.
@@ -80,7 +83,7 @@ impl TestCluster {
                 clock: clock.clone(),
                 seed: node,
                 raft: Settings::default(),
-                history: HISTORY,
+                history: Retention { age: HISTORY, bytes: HISTORY_BYTES },
                 client_address: String::new(),
             };
             let store = Store::start(&directory, identity, environment).await.expect("a store");

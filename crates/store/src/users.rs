@@ -50,21 +50,15 @@ impl Reader {
     pub fn users(&self) -> impl Iterator<Item = &User> {
         self.catalog().users_by_token.values()
     }
-
-    /// Returns whether there is any user.
-    pub fn has_users(&self) -> bool {
-        !self.catalog().users_by_token.is_empty()
-    }
 }
 
 impl Transaction {
-    /// Adds a user. Only a hash of the token is stored.
-    pub async fn create_user(&mut self, user: &User, token: &str) -> Result<()> {
+    /// Adds a user, or replaces the one of that name. Only a hash of the token is stored.
+    pub async fn put_user(&mut self, user: &User, token: &str) -> Result<()> {
         let (name, role) = (user.name.as_str().into(), user.role.name().into());
         let secrets =
             [("token_sha256", token_hash(token).into()), ("scram_verifier", (&user.scram_verifier).into())];
-        self.insert(&USERS, [[("name", name), ("role", role)], secrets].concat()).await?;
-        Ok(())
+        self.upsert(&USERS, [[("name", name), ("role", role)], secrets].concat()).await
     }
 
     /// Changes what checks a user's SQL password, and returns whether there is such a user.

@@ -8,10 +8,11 @@
 //! ```
 
 mod processes;
+mod saved;
 
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -19,15 +20,13 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use dolmen_client::{Client, Options};
 use dolmen_proto::{FoundClusterRequest, GetClusterStatusRequest};
-use dolmen_raft::files;
-use serde::{Deserialize, Serialize};
 
 use self::processes::Processes;
-use crate::cluster::{Founders, random_cluster_id, random_credential};
+use self::saved::{Saved, Stage};
+use crate::cluster::{Founders, SUSPENDED};
 use crate::druid_config::{NEWEST_RELEASE, Setup};
+use crate::restore;
 use crate::serve::stop_signal;
-
-const DEFAULT_NODES: u16 = 3;
 
 /// How long nodes get to start, which includes replaying their logs.
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -38,54 +37,16 @@ pub struct Dev {
     #[arg(long, default_value = "dolmen-data")]
     dir: PathBuf,
     /// How many nodes [default: 3, or as many as DIR has].
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=9))]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=i64::from(saved::NODES_MAX)))]
     nodes: Option<u16>,
     /// The first of the 100 ports that the cluster may use.
     #[arg(long, default_value_t = 7460, value_parser = clap::value_parser!(u16).range(1..=65436))]
     base_port: u16,
-}
-
-/// What a cluster is opened with again.
-#[derive(Clone, Serialize, Deserialize)]
-struct Saved {
-    cluster_id: String,
-    secret: String,
-    token: String,
-    druid_password: String,
-    nodes: u16,
-}
-
-impl Saved {
-    fn load_or_create(directory: &Path, nodes: Option<u16>) -> anyhow::Result<Saved> {
-        let path = directory.join("dev.json");
-        if let Some(text) = files::read_if_present(&path)? {
-            let saved: Saved =
-                serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))?;
-            let has = saved.nodes;
-            ensure!(
-                nodes.is_none_or(|nodes| nodes == has),
-                "{} holds a cluster of {has} nodes",
-                directory.display()
-            );
-            return Ok(saved);
-        }
-        let holds_data = directory.join("FORMAT").try_exists()? || directory.join("node-1").try_exists()?;
-        ensure!(
-            !holds_data,
-            "{} holds a node's data but no dev.json, so `dolmen dev` did not make it",
-            directory.display()
-        );
-        let (secret, token) = (random_credential(), random_credential());
-        let saved = Saved {
-            cluster_id: random_cluster_id(),
-            secret,
-            token,
-            druid_password: random_credential(),
-            nodes: nodes.unwrap_or(DEFAULT_NODES),
-        };
-        files::replace(&path, &serde_json::to_vec_pretty(&saved)?)?;
-        Ok(saved)
-    }
+    /// Make the cluster from a backup's URL, or from the data directory of a node that is stopped.
+    #[arg(long = "restore", value_name = "SOURCE")]
+    source: Option<String>,
+    #[command(flatten)]
+    restore: restore::Options,
 }
 
 impl Dev {
@@ -102,15 +63,28 @@ impl Dev {
             lock.try_lock().is_ok(),
             "{shown} is in use by another process; stop that one first, or pass another --dir"
         );
-        let saved = Saved::load_or_create(&self.dir, self.nodes)?;
+        let saved = Saved::load_or_create(&self.dir, self.nodes, self.source.as_deref())?;
+        if let Some(source) = &self.source {
+            let seed = saved::node_directory(&self.dir, 1);
+            let origin = tokio::select! {
+                () = &mut stop => anyhow::bail!("the restore was stopped"),
+                origin = self.restore.restore(source, &seed) => origin?,
+            };
+            println!(
+                "{} Its users are back, with new credentials for admin and druid.\n{SUSPENDED}",
+                restore::describe(&origin)
+            );
+        }
 
-        let mut processes = Processes::start(&self.dir, self.base_port, saved.clone())?;
+        let key_file = self.restore.key.backup_key_file.clone();
+        let mut processes = Processes::start(&self.dir, self.base_port, saved.clone(), key_file)?;
         let endpoints = processes.endpoints();
         let running = async {
             tokio::select! {
                 ready = become_ready(&endpoints, &saved) => ready?,
                 failure = processes.supervise() => return failure,
             }
+            Saved { stage: Stage::Made, ..saved.clone() }.save(&self.dir)?;
             processes.announce()?;
             let druid = Setup { hosts: processes.sql_addresses(), release: NEWEST_RELEASE, has_tls: false };
             println!(
@@ -140,23 +114,25 @@ async fn become_ready(endpoints: &[String], saved: &Saved) -> anyhow::Result<()>
     let founders = Founders::new(endpoints, &saved.secret, options.clone())?;
     let mut members = Vec::new();
     let mut empty = Vec::new();
-    for (endpoint, (_, cluster)) in endpoints.iter().zip(founders.describe().await?) {
-        if cluster.is_empty() { empty.push(endpoint) } else { members.push(endpoint) }
+    for (endpoint, node) in endpoints.iter().zip(founders.describe().await?) {
+        if node.cluster_id.is_empty() { empty.push(endpoint) } else { members.push(endpoint) }
     }
-    if members.is_empty() || empty.is_empty() {
-        founders.enrol(saved.cluster_id.clone()).await?;
+    if saved.stage != Stage::Made {
+        let restored = saved.stage == Stage::Restoring;
+        let (_, founder) = founders.enrol(saved.cluster_id.clone(), restored).await?;
+        let (admin_token, druid_password) = (saved.token.clone(), saved.druid_password.clone());
         founders
-            .found(FoundClusterRequest {
-                admin_token: saved.token.clone(),
-                druid_password: saved.druid_password.clone(),
-                awaits_import: false,
-            })
+            .found(
+                founder,
+                FoundClusterRequest { admin_token, druid_password, awaits_import: false, restored },
+            )
             .await?;
         members = endpoints.iter().collect();
     } else {
         ensure!(
             members.len() > empty.len(),
-            "{} of the {} nodes have lost their data, so there is no majority",
+            "{} of the {} nodes have lost their data, so there is no majority; --restore makes a new cluster from a \
+             backup or from a survivor's directory",
             empty.len(),
             endpoints.len()
         );

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::{Child, ChildStdin, Command};
 
-use super::Saved;
+use super::saved::{Saved, node_directory};
 
 /// Node N's ports are the base port, plus one of these, plus N - 1.
 const GRPC: u16 = 0;
@@ -33,6 +33,7 @@ pub(super) struct Processes {
     directory: PathBuf,
     base_port: u16,
     saved: Saved,
+    backup_key_file: Option<PathBuf>,
     nodes: Vec<Process>,
     is_announced: bool,
 }
@@ -47,13 +48,19 @@ struct Process {
 }
 
 impl Processes {
-    pub fn start(directory: &Path, base_port: u16, saved: Saved) -> anyhow::Result<Processes> {
+    pub fn start(
+        directory: &Path,
+        base_port: u16,
+        saved: Saved,
+        backup_key_file: Option<PathBuf>,
+    ) -> anyhow::Result<Processes> {
         let program = std::env::current_exe()?;
         let mut processes = Processes {
             program,
             directory: directory.into(),
             base_port,
             saved,
+            backup_key_file,
             nodes: Vec::new(),
             is_announced: false,
         };
@@ -95,9 +102,7 @@ impl Processes {
         // Every address is given, since the base port may differ from the last run's.
         let peers: Vec<String> = self.ids().map(|id| format!("{id}={}", self.address(id, PEER))).collect();
         let mut command = Command::new(&self.program);
-        command
-            .args(["serve", "--exit-with-stdin", "--data-dir"])
-            .arg(self.directory.join(format!("node-{id}")));
+        command.args(["serve", "--exit-with-stdin", "--data-dir"]).arg(node_directory(&self.directory, id));
         for (flag, kind) in [
             ("--listen", GRPC),
             ("--http-listen", HTTP),
@@ -113,6 +118,7 @@ impl Processes {
             command.env_remove(name);
         }
         command
+            .envs(self.backup_key_file.iter().map(|path| ("DOLMEN_BACKUP_KEY_FILE", path)))
             .env("DOLMEN_CLUSTER_SECRET", &self.saved.secret)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

@@ -21,7 +21,7 @@ pub struct Datasource {
 }
 
 impl Datasource {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         self.datasource.unwrap_or_default()
     }
 }

@@ -58,6 +58,8 @@ pub enum Segment {
     MarkUnused(Selection),
     /// Delete the rows of unused segments. Their files stay in deep storage.
     Delete(Selection),
+    /// Rewrite where segments' files are said to be, after deep storage has moved. It moves no file.
+    Relocate(crate::repair::Relocate),
     /// List the schemas that were published with segments.
     Schemas(Datasource),
     /// List compaction states.
@@ -209,6 +211,7 @@ impl Verb for Segment {
             Segment::Get { id } => {
                 session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment)
             }
+            Segment::Relocate(relocate) => relocate.run(session).await,
             Segment::Datasources => session.list(ListDatasourcesRequest::default(), &[]).await,
             Segment::Publish { segments, offsets } => {
                 let request = PublishSegmentsRequest {

@@ -100,7 +100,7 @@ fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) 
     let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else {
         return Ok(Box::new(std::iter::empty()));
     };
-    let mut query = of_datasource(&table, datasource, true);
+    let mut query = of_datasource(&table, datasource, true).with_payloads();
     // The index is by end, so without this bound every later segment would be looked at.
     let last_end =
         Instant::from_millis(interval.end.millis().saturating_add(longest_ms).min(Instant::MAX.millis()));

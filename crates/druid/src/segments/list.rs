@@ -53,8 +53,11 @@ pub fn list(reader: &Reader, request: &ListSegmentsRequest) -> Result<Listing<Se
     };
     let (reader, request) = (reader.clone(), request.clone());
     let limit = input::limit(request.limit);
+    let is_narrowed = !request.versions.is_empty() || !request.upgraded_from_segment_id.is_empty();
+    // To find the visible ones, all rows are held at once.
+    let reads_payloads = !request.omit_payloads && !is_narrowed && state != SegmentState::Visible;
     let rows = names.into_iter().flat_map(move |name| {
-        in_state(&reader, &table, &name, state, interval)
+        in_state(&reader, &table, &name, state, interval, reads_payloads)
             .unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
     });
     let convert = move |row: Row| {
@@ -76,8 +79,12 @@ fn in_state(
     name: &str,
     state: SegmentState,
     interval: Interval,
+    reads_payloads: bool,
 ) -> Result<Listing<Row>> {
-    let overlapping = |used| overlap::list(reader, of_datasource(table, name, used), interval);
+    let overlapping = |used| {
+        let query = of_datasource(table, name, used);
+        overlap::list(reader, if reads_payloads { query.with_payloads() } else { query }, interval)
+    };
     match state {
         SegmentState::Used => overlapping(true),
         SegmentState::Unused => overlapping(false),

@@ -210,12 +210,8 @@ async fn change(transaction: &mut Transaction, mut rows: Listing<Row>, action: A
                 transaction.delete(&row).await?;
                 continue;
             }
-            // Druid's cache reads a row again only if this time has moved forward.
-            let updated = input::later_than(row.optional_text("used_status_last_updated"), now).to_string();
-            let values = vec![
-                ("used", (action == Action::MarkUsed).into()),
-                ("used_status_last_updated", updated.into()),
-            ];
+            let mut values = vec![("used", (action == Action::MarkUsed).into())];
+            values.extend(super::touched(&row, now));
             transaction.update(&row, values).await?;
         }
     }

@@ -8,8 +8,8 @@ mod states;
 
 use std::collections::BTreeSet;
 
-use dolmen_model::{Interval, Segment, SegmentParser, find_conflict};
-use dolmen_store::{Query, Row, Table, Transaction};
+use dolmen_model::{Instant, Interval, Segment, SegmentParser, find_conflict};
+use dolmen_store::{Query, Row, Table, Transaction, Value};
 use std::sync::Arc;
 
 pub use self::list::{get, list, list_datasources};
@@ -17,7 +17,7 @@ pub use self::mark::{delete, mark_unused, mark_used};
 pub use self::overlap::interval_of;
 pub use self::publish::{append, publish, replace};
 pub use self::states::{list_indexing_states, list_schemas, put_indexing_state};
-use crate::{Error, Result};
+use crate::{Error, Result, input};
 
 /// Waits for other operations that decide from a datasource's segments. They would otherwise keep
 /// failing each other's guards.
@@ -38,6 +38,32 @@ pub fn parse_all(rows: &[Row]) -> Result<Vec<Segment>> {
         parser.parse(&payload).map_err(|cause| Error::stored(format!("segment {id}"), cause))
     };
     rows.iter().map(parse).collect()
+}
+
+/// Checks that a row's columns describe the segment that its payload does.
+pub fn check_columns<'a>(segment: &Segment, text: impl Fn(&str) -> Option<&'a str>) -> Result<(), String> {
+    for (column, expected) in
+        [("id", &*segment.id()), ("datasource", segment.data_source()), ("version", segment.version())]
+    {
+        if let Some(text) = text(column).filter(|&text| text != expected) {
+            return Err(format!("the segment's {column} is {text:?}, but its payload says {expected:?}"));
+        }
+    }
+    for (column, expected) in [("start", segment.interval().start), ("end", segment.interval().end)] {
+        if let Some(text) = text(column).filter(|text| text.parse().ok() != Some(expected)) {
+            return Err(format!("the segment's {column} is {text:?}, but its payload says {expected}"));
+        }
+    }
+    Ok(())
+}
+
+/// The column by which Druid's cache finds out that a row has changed.
+pub const LAST_UPDATED: &str = "used_status_last_updated";
+
+/// Returns the value for [`LAST_UPDATED`] that makes Druid read a row again, unless its table has no such column.
+pub fn touched(row: &Row, now: Instant) -> Option<(&'static str, Value)> {
+    let updated = input::later_than(row.optional_text(LAST_UPDATED), now);
+    row.table().has_column(LAST_UPDATED).then(|| (LAST_UPDATED, updated.to_string().into()))
 }
 
 /// Refuses segments that are about to be used if one has the version of another used segment, and an

@@ -13,6 +13,8 @@ mod quoting;
 mod script;
 mod tree;
 
+pub(crate) use self::tree::type_named;
+
 use std::path::Path;
 
 use pg_query::NodeEnum;

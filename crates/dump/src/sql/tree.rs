@@ -45,7 +45,12 @@ pub(super) fn sql_type(type_name: &TypeName) -> Option<SqlType> {
         return None;
     }
     let length = type_name.typmods.first().and_then(constant_text).and_then(|text| text.parse().ok());
-    match name(type_name.names.last()?)? {
+    type_named(name(type_name.names.last()?)?, length)
+}
+
+/// Like [`sql_type`], by the name that PostgreSQL's catalog has.
+pub(crate) fn type_named(name: &str, length: Option<u32>) -> Option<SqlType> {
+    match name {
         "varchar" => Some(length.map_or(SqlType::Text, SqlType::Varchar)),
         "bpchar" => Some(length.map_or(SqlType::Text, SqlType::Char)),
         "text" => Some(SqlType::Text),

@@ -45,7 +45,7 @@ pub fn read(path: &Path, options: Options) -> Result<Contents, Error> {
             Item::Notice(notice) => contents.notices.push(notice),
         }
     }
-    assert_eq!(source.bytes_read(), source.bytes_total());
+    assert_eq!(source.position(), source.size());
     Ok(contents)
 }
 

@@ -5,6 +5,7 @@
 //! payload that Druid cannot read can stop it from polling any.
 
 mod id;
+mod load_spec;
 mod payload;
 mod raw_object;
 mod shard;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 pub use id::{SegmentId, validate_data_source};
+pub use load_spec::Place;
 pub use payload::SegmentPayload;
 pub use shard::{Bounds, ShardSpec};
 

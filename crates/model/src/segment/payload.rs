@@ -80,11 +80,11 @@ impl SegmentPayload {
     }
 }
 
-fn parse_object(payload: &[u8]) -> Result<RawObject> {
+pub(super) fn parse_object(payload: &[u8]) -> Result<RawObject> {
     serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))
 }
 
-fn field(object: &RawObject, name: &str) -> Result<Value> {
+pub(super) fn field(object: &RawObject, name: &str) -> Result<Value> {
     object.get(name).map_err(|cause| Error::payload(WHAT, format!("{name}: {cause}")))
 }
 

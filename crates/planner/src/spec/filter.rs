@@ -5,32 +5,40 @@
 
 use crate::node::{Node, Result};
 
-/// Returns a type's required fields and its other ones. Extensions add types that are not known here.
-fn fields_of(kind: &str) -> Option<(&'static [&'static str], &'static [&'static str])> {
-    Some(match kind {
-        "and" | "or" => (&["fields"], &[]),
-        "not" | "istrue" | "isfalse" => (&["field"], &[]),
-        "true" | "false" => (&[], &[]),
-        "selector" => (&["dimension"], &["value", "extractionFn"]),
-        "equals" => (&["column", "matchValueType", "matchValue"], &[]),
-        "null" => (&["column"], &[]),
-        "in" => (&["dimension", "values"], &["extractionFn"]),
-        "inType" => (&["column", "matchValueType"], &["values", "sortedValues"]),
-        "range" => (&["column", "matchValueType"], &["lower", "upper", "lowerOpen", "upperOpen"]),
-        "bound" => (
-            &["dimension"],
-            &["lower", "upper", "lowerStrict", "upperStrict", "ordering", "alphaNumeric", "extractionFn"],
-        ),
-        "like" => (&["dimension", "pattern"], &["escape", "extractionFn"]),
-        "regex" => (&["dimension", "pattern"], &["extractionFn"]),
-        "interval" => (&["dimension", "intervals"], &["extractionFn"]),
-        "expression" => (&["expression"], &[]),
-        _ => return None,
-    })
-}
+/// Each type, its required fields and its other ones. Extensions add types that are not known here.
+const TYPES: [(&str, &[&str], &[&str]); 21] = [
+    ("and", &["fields"], &[]),
+    ("or", &["fields"], &[]),
+    ("not", &["field"], &[]),
+    ("istrue", &["field"], &[]),
+    ("isfalse", &["field"], &[]),
+    ("true", &[], &[]),
+    ("false", &[], &[]),
+    ("selector", &["dimension"], &["value", "extractionFn"]),
+    ("equals", &["column", "matchValueType", "matchValue"], &[]),
+    ("null", &["column"], &[]),
+    ("in", &["dimension", "values"], &["extractionFn"]),
+    ("inType", &["column", "matchValueType"], &["values", "sortedValues"]),
+    ("range", &["column", "matchValueType"], &["lower", "upper", "lowerOpen", "upperOpen"]),
+    (
+        "bound",
+        &["dimension"],
+        &["lower", "upper", "lowerStrict", "upperStrict", "ordering", "alphaNumeric", "extractionFn"],
+    ),
+    ("like", &["dimension", "pattern"], &["escape", "extractionFn"]),
+    ("regex", &["dimension", "pattern"], &["extractionFn"]),
+    ("search", &["dimension", "query"], &["extractionFn"]),
+    ("interval", &["dimension", "intervals"], &["extractionFn"]),
+    ("expression", &["expression"], &[]),
+    ("columnComparison", &["dimensions"], &[]),
+    ("arrayContainsElement", &["column", "elementMatchValueType"], &["elementMatchValue"]),
+];
 
 pub(super) fn check(filter: &Node) -> Result<()> {
-    let Some((required, optional)) = fields_of(&filter.kind()?) else { return Ok(()) };
+    let kind = filter.kind()?;
+    let Some(&(_, required, optional)) = TYPES.iter().find(|(known, ..)| *known == kind) else {
+        return filter.field("type").refuse_near_miss(&kind, TYPES.map(|(known, ..)| known));
+    };
     filter.allow_only(&[&["type", "filterTuning"], required, optional].concat())?;
     for &name in required {
         match name {

@@ -3,6 +3,7 @@
 //! Druid ignores fields that it does not know, so there a misspelt one silently changes what is compacted.
 //! Here it is refused.
 
+mod aggregator;
 mod cascade;
 mod engine;
 mod filter;

@@ -1,10 +1,8 @@
 //! Checks a `targetState`.
-//!
-//! Aggregators and filters come from Druid's extensions too, so only their outline is checked.
 
 use dolmen_model::Granularity;
 
-use super::filter;
+use super::{aggregator, filter};
 use crate::node::{Node, Result};
 use crate::state::{Partitions, State};
 use crate::target::{Engine, Target};
@@ -18,7 +16,7 @@ const CHECKS: [(&str, Check); 7] = [
     ("partitionsSpec", check_partitions),
     ("indexSpec", check_index_spec),
     ("dimensionsSpec", check_dimensions),
-    ("metricsSpec", |metrics| check_each(metrics, check_aggregator)),
+    ("metricsSpec", |metrics| check_each(metrics, aggregator::check)),
     ("transformSpec", check_transform),
     ("projections", |projections| check_each(projections, check_projection)),
 ];
@@ -122,14 +120,6 @@ fn check_dimension(dimension: &Node) -> Result<()> {
     check_choice(&dimension.field("multiValueHandling"), &["SORTED_ARRAY", "SORTED_SET", "ARRAY"])
 }
 
-fn check_aggregator(aggregator: &Node) -> Result<()> {
-    if aggregator.kind()? == "filtered" {
-        aggregator.field("filter").kind()?;
-        return check_aggregator(&aggregator.field("aggregator"));
-    }
-    aggregator.field("name").required::<String>().map(drop)
-}
-
 fn check_transform(spec: &Node) -> Result<()> {
     spec.allow_only(&["filter", "virtualColumns"])?;
     spec.field("filter").if_present(filter::check)?;
@@ -147,7 +137,7 @@ fn check_projection(projection: &Node) -> Result<()> {
         "ordering",
     ])?;
     projection.field("name").required::<String>()?;
-    projection.field("filter").if_present(Node::kind)?;
+    projection.field("filter").if_present(filter::check)?;
     check_each(&projection.field("groupingColumns"), check_dimension)?;
-    check_each(&projection.field("aggregators"), check_aggregator)
+    check_each(&projection.field("aggregators"), aggregator::check)
 }

@@ -71,6 +71,17 @@ fn names_the_path_of_a_bad_target_state() {
         (json!({"indexSpec": {"metricCompression": "zip"}}), "indexSpec.metricCompression"),
         (json!({"dimensionsSpec": {"dimensions": ["a", {"nme": "b"}]}}), "dimensionsSpec.dimensions[1].nme"),
         (json!({"metricsSpec": [{"type": "count"}]}), "metricsSpec[0].name"),
+        (
+            json!({"metricsSpec": [{"type": "longSum", "name": "a", "fieldname": "a"}]}),
+            "metricsSpec[0].fieldname",
+        ),
+        (json!({"metricsSpec": [{"type": "longSum", "name": "a"}]}), "metricsSpec[0].fieldName"),
+        (json!({"metricsSpec": [{"type": "longsum", "name": "a", "fieldName": "a"}]}), "metricsSpec[0].type"),
+        (
+            json!({"metricsSpec": [{"type": "filtered", "filter": {"type": "null", "colum": "a"}, "aggregator": {}}]}),
+            "metricsSpec[0].filter.colum",
+        ),
+        (json!({"transformSpec": {"filter": {"type": "selecter"}}}), "transformSpec.filter.type"),
         (json!({"transformSpec": {"filter": {}}}), "transformSpec.filter.type"),
         (
             json!({"transformSpec": {"virtualColumns": [{"type": "expression"}]}}),

@@ -19,15 +19,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, Membership, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::disk::{Change, Disk};
 use self::tail::Tail;
 use self::writer::Writer;
-use crate::blocking;
-use crate::types::{Entry, LogId, Types, Vote, weight_of};
+use crate::types::{Entry, LogId, Members, Types, Vote, command_of, inherited_id, nodes_of, weight_of};
+use crate::{Committed, blocking};
 
 /// One append to a follower stops growing at this size.
 const APPEND_BYTES_MAX: usize = 1 << 20;
@@ -47,6 +47,14 @@ impl Log {
         Disk::open(path, true).map(drop)
     }
 
+    /// Creates the log of a seed: entries up to `revision` count as purged, and the next names the members.
+    pub(crate) fn create_after(path: &Path, revision: u64, members: &Members) -> io::Result<()> {
+        let membership = Membership::new(vec![members.keys().copied().collect()], nodes_of(members));
+        let payload = EntryPayload::Membership(membership.map_err(io::Error::other)?);
+        let first = Entry { log_id: inherited_id(revision + 1), payload };
+        Disk::open(path, true)?.write(&[Change::Purge(inherited_id(revision)), Change::Append(vec![first])])
+    }
+
     /// Opens a log that [`Log::create`] made.
     pub fn open(path: &Path) -> io::Result<Log> {
         let disk = Arc::new(Disk::open(path, false)?);
@@ -64,6 +72,21 @@ impl Log {
     /// Returns the weight of all entries appended since the log was opened.
     pub(crate) fn bytes_appended(&self) -> u64 {
         self.tail.lock().bytes_appended()
+    }
+
+    /// Returns the id of the last entry that has been written.
+    pub(crate) fn last_id(&self) -> io::Result<Option<LogId>> {
+        Ok(self.disk.last_id()?.or(self.disk.purged()?))
+    }
+
+    /// Reads the first entries of a range, or returns `None` if the log does not have its start.
+    pub(crate) fn commands(&self, range: Range<u64>) -> io::Result<Option<Vec<Committed>>> {
+        let entries = self.read(range.clone(), APPEND_BYTES_MAX)?;
+        // A purge during the read can leave a hole.
+        let unbroken = entries.iter().zip(range).take_while(|(entry, index)| entry.log_id.index == *index);
+        let commands =
+            unbroken.map(|(entry, index)| Committed { index, command: command_of(entry).cloned() });
+        Ok(Some(Vec::from_iter(commands)).filter(|commands| !commands.is_empty()))
     }
 
     /// Reads entries from the start of a range until they weigh `bytes_max`.
@@ -112,8 +135,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         self.writer.write_and_wait(Change::Append(Vec::new())).await?;
-        let last_purged_log_id = self.disk.purged()?;
-        Ok(LogState { last_purged_log_id, last_log_id: self.disk.last_id()?.or(last_purged_log_id) })
+        Ok(LogState { last_purged_log_id: self.disk.purged()?, last_log_id: self.last_id()? })
     }
 
     async fn get_log_reader(&mut self) -> Log {
@@ -152,7 +174,6 @@ impl RaftLogStorage<Types> for Log {
 
 #[cfg(test)]
 mod tests {
-    use openraft::EntryPayload;
     use openraft::storage::RaftLogStorageExt;
 
     use super::*;

@@ -1,20 +1,45 @@
 //! Making a cluster, and describing it.
 
 use dolmen_druid::{Error, tables};
+use dolmen_model::Instant;
 use dolmen_proto::{
     DescribeNodeRequest, DescribeNodeResponse, EnrolNodeRequest, EnrolNodeResponse, FoundClusterRequest,
-    FoundClusterResponse, GetClusterStatusRequest, GetClusterStatusResponse, NodeStatus,
+    FoundClusterResponse, GetClusterStatusRequest, GetClusterStatusResponse, NodeStatus, RetireNodeRequest,
+    RetireNodeResponse,
 };
-use dolmen_raft::Identity;
-use dolmen_store::{Isolation, Request, Role, User};
+use dolmen_raft::{Identity, Retired};
+use dolmen_store::{Isolation, Request, Role, Transaction, User};
 
 use super::Failure;
 use super::router::Call;
 use crate::check_credential;
 
 pub(super) async fn describe(call: Call, _: DescribeNodeRequest) -> Result<DescribeNodeResponse, Failure> {
-    let cluster_id = call.store().map(|store| store.replica().identity().cluster.clone()).unwrap_or_default();
-    Ok(DescribeNodeResponse { peer_address: call.node.config.advertise.clone(), cluster_id })
+    let node = &call.node;
+    let empty = DescribeNodeResponse {
+        peer_address: node.config.advertise.clone(),
+        restored_from: node.origin.as_ref().map(|origin| origin.cluster.clone()).unwrap_or_default(),
+        required_cluster_id: node.config.cluster_id.clone().unwrap_or_default(),
+        ..Default::default()
+    };
+    let Ok(store) = call.store() else { return Ok(empty) };
+    let (replica, reader) = (store.replica(), store.peek());
+    let (last_term, last_revision) = replica.last_entry().map_err(dolmen_store::Error::from)?;
+    Ok(DescribeNodeResponse {
+        cluster_id: replica.identity().cluster.clone(),
+        last_term,
+        last_revision,
+        last_commit: Instant::from_millis(reader.time_ms()).to_string(),
+        silent_seconds: replica.last_contact().map(|silence| silence.as_secs_f64()),
+        has_majority: node.has_majority(),
+        backup_url: dolmen_backup::control::url(store, &reader).unwrap_or_default(),
+        ..empty
+    })
+}
+
+pub(super) async fn retire(call: Call, request: RetireNodeRequest) -> Result<RetireNodeResponse, Failure> {
+    call.node.retire(Retired { cluster: request.cluster_id, is_seed: request.keeps_state }).await?;
+    Ok(RetireNodeResponse {})
 }
 
 pub(super) async fn enrol(call: Call, request: EnrolNodeRequest) -> Result<EnrolNodeResponse, Failure> {
@@ -26,37 +51,52 @@ pub(super) async fn enrol(call: Call, request: EnrolNodeRequest) -> Result<Enrol
 }
 
 pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<FoundClusterResponse, Failure> {
-    for (what, credential) in
-        [("the admin token", &request.admin_token), ("Druid's password", &request.druid_password)]
-    {
-        check_credential(what, credential).map_err(|error| Error::Invalid(error.to_string()))?;
+    let invalid = |error: anyhow::Error| Error::Invalid(error.to_string());
+    check_credential("the admin token", &request.admin_token).map_err(invalid)?;
+    let keeps_password = request.restored && request.druid_password.is_empty();
+    if !keeps_password {
+        check_credential("Druid's password", &request.druid_password).map_err(invalid)?;
     }
     let store = call.store()?;
-    store.replica().found_cluster().await.map_err(dolmen_store::Error::from)?;
+    match (request.restored, &call.node.origin) {
+        (false, None) => store.replica().found_cluster().await.map_err(dolmen_store::Error::from)?,
+        // Its log already names the members.
+        (true, Some(_)) => {}
+        (true, None) => return Err(Error::Refused("this node holds no restored state".into()).into()),
+        (false, Some(_)) => return Err(Error::Refused("this node holds a restored state".into()).into()),
+    }
+    let cluster = &store.replica().identity().cluster;
     let mut transaction = store.begin(call.actor("grpc"), Isolation::ReadCommitted).await?;
-    transaction.raise_feature_level().await?;
-    let reader = transaction.reader().await?;
-    if reader.user_with_token(&request.admin_token).is_some() {
-        return Ok(FoundClusterResponse {});
-    }
-    if reader.has_users() {
-        return Err(Error::AlreadyExists(format!("cluster {}", store.replica().identity().cluster)).into());
-    }
-    // Druid has no use for a token, so nobody learns its.
-    let unknown = format!("{:032x}", rand::random::<u128>());
-    for (name, token, password) in
-        [("admin", &request.admin_token, &request.admin_token), ("druid", &unknown, &request.druid_password)]
-    {
-        let user = User {
-            name: name.into(),
-            role: Role::Admin,
-            scram_verifier: dolmen_sql::scram_verifier(password),
+    transaction.found(cluster).await?;
+    if store.is_founded() {
+        return match store.peek().user_with_token(&request.admin_token) {
+            Some(_) => Ok(FoundClusterResponse {}),
+            None => Err(Error::AlreadyExists(format!("cluster {cluster}")).into()),
         };
-        transaction.create_user(&user, token).await?;
     }
-    tables::set_awaits_import(&mut transaction, request.awaits_import).await?;
+    put_user(&mut transaction, "admin", &request.admin_token, &request.admin_token).await?;
+    if !keeps_password {
+        // Druid has no use for a token, so nobody learns its.
+        let unknown = format!("{:032x}", rand::random::<u128>());
+        put_user(&mut transaction, "druid", &unknown, &request.druid_password).await?;
+    }
+    match request.restored {
+        true => dolmen_compaction::suspend_all(&mut transaction).await?,
+        false => tables::set_awaits_import(&mut transaction, request.awaits_import).await?,
+    }
     transaction.commit(&Request::default(), Default::default()).await?;
     Ok(FoundClusterResponse {})
+}
+
+async fn put_user(
+    transaction: &mut Transaction,
+    name: &str,
+    token: &str,
+    password: &str,
+) -> Result<(), Failure> {
+    let user =
+        User { name: name.into(), role: Role::Admin, scram_verifier: dolmen_sql::scram_verifier(password) };
+    Ok(transaction.put_user(&user, token).await?)
 }
 
 pub(super) async fn status(
@@ -68,6 +108,7 @@ pub(super) async fn status(
     let replica = store.replica();
     let addresses = replica.members();
     let reports = store.reports().await;
+    let backup = dolmen_backup::control::status(store, &reader, &reports);
     let leader = replica.leadership().filter(|_| store.health().is_ok()).map(|leadership| leadership.node);
     let nodes = reports.into_iter().map(|(id, report)| {
         let node = NodeStatus {
@@ -98,6 +139,7 @@ pub(super) async fn status(
         feature_level: reader.feature_level().unwrap_or_default(),
         awaits_import: tables::awaits_import(&reader),
         nodes: nodes.collect(),
+        backup: Some(backup),
         revision: reader.revision(),
     })
 }

@@ -20,6 +20,8 @@ pub(crate) enum Failure {
         "this node is empty and belongs to no cluster; if all nodes are, `dolmen cluster init` makes a new one"
     )]
     Empty,
+    #[error("the cluster serves nothing until `dolmen cluster init` has finished")]
+    Unfounded,
     #[error("this node is stopping")]
     Stopping,
     #[error(transparent)]
@@ -29,6 +31,15 @@ pub(crate) enum Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Failure {
         Failure::Operation(error.into())
+    }
+}
+
+impl From<dolmen_backup::Error> for Failure {
+    fn from(error: dolmen_backup::Error) -> Failure {
+        match error {
+            dolmen_backup::Error::Store(error) => error.into(),
+            other => Error::Refused(other.to_string()).into(),
+        }
     }
 }
 
@@ -47,7 +58,7 @@ impl Failure {
     fn code(&self) -> Code {
         let error = match self {
             Failure::Unauthenticated(_) => return Code::Unauthenticated,
-            Failure::Empty | Failure::Stopping => return Code::Unavailable,
+            Failure::Empty | Failure::Unfounded | Failure::Stopping => return Code::Unavailable,
             Failure::Operation(Error::Invalid(_)) => return Code::InvalidArgument,
             Failure::Operation(Error::NotFound(_)) => return Code::NotFound,
             Failure::Operation(Error::AlreadyExists(_)) => return Code::AlreadyExists,

@@ -7,8 +7,8 @@ use dolmen_store::{Changes, Consistency, Event, FeedPosition, SYSTEM_SCHEMA, Tab
 use futures::StreamExt;
 use prost::Message;
 
+use super::Failure;
 use super::router::{Call, Messages, PAGE_BYTES};
-use super::{Failure, tables};
 
 const POSITION_INTERVAL_MS: i64 = 1000;
 
@@ -66,7 +66,7 @@ fn next_message(
         match change {
             Some(change) if is_wanted(&change.table) => {
                 let convert = |row: Option<_>| {
-                    row.map(|row| tables::to_message(&row, request.omit_payloads)).transpose()
+                    row.map(|row| dolmen_druid::values::row_message(&row, request.omit_payloads)).transpose()
                 };
                 let (schema, table) = (change.table.schema.clone(), change.table.name.clone());
                 let change = RowChange {

@@ -1,13 +1,14 @@
-//! Feeds a stream of rows to an import.
+//! Feeds a stream of rows to an import, or to a comparison.
 
 use std::time::Duration;
 
 use dolmen_druid::Error;
+use dolmen_druid::compare::Comparison;
 use dolmen_druid::import::Import;
 use dolmen_proto::import_rows_request::Part;
-use dolmen_proto::{ImportRowsRequest, ImportRowsResponse};
+use dolmen_proto::{CompareRowsRequest, CompareRowsResponse, ImportRowsRequest, ImportRowsResponse};
 use dolmen_raft::blocking;
-use dolmen_store::{Isolation, Request};
+use dolmen_store::{Consistency, Isolation, Request};
 use tonic::Streaming;
 
 use super::Failure;
@@ -28,7 +29,9 @@ pub(super) async fn import(
 
 async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<ImportRowsResponse, Failure> {
     let out_of_order = || Error::Invalid("an import has its options first, and only there".into());
-    let Part::Options(options) = next_part(&mut parts).await? else { return Err(out_of_order().into()) };
+    let Part::Options(options) = next_part(&mut parts, |it| it.part).await? else {
+        return Err(out_of_order().into());
+    };
     let mut attempts = 1..ATTEMPTS_MAX;
     let (mut transaction, mut import) = loop {
         let mut transaction = call.store()?.begin(call.actor("import"), Isolation::ReadCommitted).await?;
@@ -38,7 +41,7 @@ async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<Imp
         }
     };
     let tables = loop {
-        match next_part(&mut parts).await? {
+        match next_part(&mut parts, |it| it.part).await? {
             Part::Options(_) => return Err(out_of_order().into()),
             Part::Table(table) => import.begin_table(&mut transaction, table).await?,
             Part::Batch(batch) => {
@@ -53,10 +56,28 @@ async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<Imp
     Ok(ImportRowsResponse { tables, revision: receipt.revision })
 }
 
-async fn next_part(parts: &mut Streaming<ImportRowsRequest>) -> Result<Part, Error> {
-    let cause = match tokio::time::timeout(IDLE_TIMEOUT, parts.message()).await {
-        Ok(Ok(Some(ImportRowsRequest { part: Some(part) }))) => return Ok(part),
-        Ok(Ok(_)) => "it ended before its totals".into(),
+pub(super) async fn compare(
+    call: Call,
+    mut parts: Streaming<CompareRowsRequest>,
+) -> Result<CompareRowsResponse, Failure> {
+    let mut comparison = Comparison::new(call.store()?.read(Consistency::Linearizable).await?);
+    loop {
+        match next_part(&mut parts, |it| it.part?.part).await? {
+            Part::Options(_) => {}
+            Part::Table(table) => comparison.begin_table(table)?,
+            Part::Batch(batch) => {
+                blocking::run(|| batch.rows.into_iter().try_for_each(|row| comparison.add_row(row)))?
+            }
+            Part::End(_) => return Ok(blocking::run(|| comparison.finish())?),
+        }
+    }
+}
+
+async fn next_part<T>(parts: &mut Streaming<T>, open: fn(T) -> Option<Part>) -> Result<Part, Error> {
+    let next = tokio::time::timeout(IDLE_TIMEOUT, parts.message()).await;
+    let cause = match next.map(|next| next.map(|message| message.and_then(open))) {
+        Ok(Ok(Some(part))) => return Ok(part),
+        Ok(Ok(None)) => "it ended before its totals".into(),
         Ok(Err(status)) => status.message().to_owned(),
         Err(_) => format!("it sent nothing for {} seconds", IDLE_TIMEOUT.as_secs()),
     };

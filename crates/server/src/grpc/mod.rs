@@ -1,6 +1,8 @@
 //! The gRPC port: which function answers each method.
 
+mod backup;
 mod cluster;
+mod export;
 mod failure;
 mod feed;
 mod import;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use dolmen_compaction::{self as compaction, settings, templates, workers};
 use dolmen_druid::{audit, catalog, config, offsets, pending, rules, segments, supervisors, tasks};
 use dolmen_model::Instant;
+use dolmen_repair::{self as repair, doctor, history};
 use dolmen_store::{Clock, SystemClock};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -82,9 +85,26 @@ fn router() -> Router {
     writes!(workers::lease, workers::renew, workers::complete, workers::fail);
 
     writes!(dolmen_druid::tables::set_names);
-    router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch).upload(import::import);
+    router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch);
+    router.upload(import::import).upload(import::compare).stream(export::export);
 
-    router.setup(cluster::describe).setup(cluster::enrol).setup(cluster::found).unary(cluster::status);
+    router.list(history::list_commits).list(history::list_changes);
+    router.long_write(repair::UNDO_INTERFACE, |transaction, request| {
+        repair::undo(transaction, request).boxed()
+    });
+    router.long_write("doctor", |transaction, request| doctor::diagnose(transaction, request).boxed());
+    router.long_write("prune", |transaction, request| repair::prune(transaction, request).boxed());
+    router.long_write("relocate", |transaction, request| repair::relocate(transaction, request).boxed());
+
+    writes!(backup::stop);
+    router.unary(backup::start).unary(backup::create);
+
+    router
+        .setup(cluster::describe)
+        .setup(cluster::retire)
+        .setup(cluster::enrol)
+        .setup(cluster::found)
+        .unary(cluster::status);
     router
 }
 
@@ -118,8 +138,7 @@ pub(crate) async fn service(
 async fn report_health(node: Arc<Node>, reporter: HealthReporter) {
     let mut was_serving = false;
     loop {
-        let is_serving =
-            !node.stopping.is_cancelled() && node.store().is_ok_and(|store| store.health().is_ok());
+        let is_serving = node.readiness().is_ok();
         if std::mem::replace(&mut was_serving, is_serving) != is_serving {
             reporter
                 .set_service_status(

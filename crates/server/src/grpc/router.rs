@@ -226,8 +226,19 @@ impl Router {
     pub fn write<R: WriteRequest>(&mut self, write: Write<R, R::Response>) -> &mut Router {
         self.unary(move |call: Call, request: R| async move {
             let is_large = request.encoded_len() > REQUEST_BYTES_INLINE_MAX;
-            let running = transact(call, request, write);
+            let running = transact(call, "grpc", request, write);
             if is_large { blocking::run_async(running).boxed().await } else { running.await }
+        })
+    }
+
+    /// Serves a write that may read whole tables, and that history shows under an interface of its own.
+    pub fn long_write<R: WriteRequest>(
+        &mut self,
+        interface: &'static str,
+        write: Write<R, R::Response>,
+    ) -> &mut Router {
+        self.unary(move |call: Call, request: R| {
+            blocking::run_async(transact(call, interface, request, write)).boxed()
         })
     }
 }
@@ -251,6 +262,7 @@ fn next_page<R: ListRequest>(
 
 async fn transact<R: WriteRequest>(
     call: Call,
+    interface: &str,
     mut request: R,
     write: Write<R, R::Response>,
 ) -> Result<R::Response, Failure> {
@@ -269,7 +281,7 @@ async fn transact<R: WriteRequest>(
         }
         None => dolmen_store::Request::default(),
     };
-    let actor = call.actor("grpc");
+    let actor = call.actor(interface);
     let running = call.store()?.transact(&actor, &once, &request, |transaction, request| {
         write(transaction, request).map_ok(|response| response.encode_to_vec().into()).boxed()
     });

@@ -2,7 +2,7 @@
 
 use dolmen_druid::{Error, Listing, Result, input, tables, values};
 use dolmen_proto::{Column, ListRowsRequest, ListTablesRequest, Row, Table};
-use dolmen_store::{Query, Reader, Type};
+use dolmen_store::{Query, Reader};
 
 pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<Listing<Table>> {
     let reader = reader.clone();
@@ -23,13 +23,5 @@ pub(super) fn list_rows(reader: &Reader, request: &ListRowsRequest) -> Result<Li
     let table = reader.table(schema, &request.table);
     let table = table.ok_or_else(|| Error::NotFound(format!("table {schema}.{}", request.table)))?;
     let rows = reader.scan(&Query::new(&table))?.take(input::limit(request.limit));
-    Ok(Box::new(rows.map(|row| Ok(to_message(&row?, false)?))))
-}
-
-pub(super) fn to_message(row: &dolmen_store::Row, omit_payloads: bool) -> dolmen_store::Result<Row> {
-    let columns =
-        row.table().columns.iter().enumerate().filter(|(_, it)| !omit_payloads || it.r#type != Type::Bytes);
-    let values = columns
-        .map(|(position, column)| Ok((column.name.clone(), values::to_message(row.value_at(position)?))));
-    Ok(Row { values: values.collect::<dolmen_store::Result<_>>()? })
+    Ok(Box::new(rows.map(|row| Ok(values::row_message(&row?, false)?))))
 }

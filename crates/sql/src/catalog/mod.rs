@@ -13,7 +13,7 @@ use dolmen_store::{Column, Query, Reader, SYSTEM_SCHEMA, Sequence, Table};
 use pg_query::NodeEnum;
 use pg_query::protobuf::{RangeVar, SelectStmt};
 
-pub use self::objects::{Object, Objects, default_of, indexes, reference, sequence_drawn_by};
+pub use self::objects::{Key, Object, Objects, default_of, indexes, reference, sequence_drawn_by};
 use crate::error::Result;
 use crate::plan::Heading;
 use crate::session::Settings;

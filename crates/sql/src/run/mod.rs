@@ -222,7 +222,9 @@ impl Cursor {
                 compute(is_light, || {
                     // Until the first row, a sort may have dropped what it had read. After it, no step has.
                     if !*has_given_rows {
-                        *opened = Some(source.context.frame().open((source.plan)(&source.statement))?);
+                        let (frame, plan) = (source.context.frame(), (source.plan)(&source.statement));
+                        let writes = source.statement.writes();
+                        *opened = Some(if writes { frame.open(plan) } else { frame.open_to_send(plan) }?);
                     }
                     for row in opened.iter_mut().flatten() {
                         let row = row?;

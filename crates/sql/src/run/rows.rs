@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::scan::Demand;
 use super::{Frame, Rows, cached};
 use crate::error::Result;
 use crate::expr::Expr;
@@ -40,7 +41,7 @@ impl<'a> Frame<'a> {
         let (frame, context) = (self.clone(), self.context);
         Ok(match plan {
             Plan::Values(rows) => Box::new(rows.iter().map(move |row| frame.eval_all(row, &[]))),
-            Plan::Scan(scan) => self.scan(scan, None)?.0,
+            Plan::Scan(scan) => self.scan(scan, &Demand::default())?.0,
             Plan::System(table, slot) => {
                 self.replay(cached(&context.slot(*slot).rows, || Ok(table.rows(context)))?)
             }
@@ -67,9 +68,12 @@ impl<'a> Frame<'a> {
             Plan::Filter(input, conditions) => {
                 keep(self.open(input)?, move |row| frame.holds(conditions, row))
             }
-            Plan::Project(input, values) => self.project(self.open(input)?, values),
+            Plan::Project(input, values) => self.project(self.open_for(input, values)?, values),
             Plan::Join(join) => self.join(join)?,
-            Plan::Group { input, keys, aggregates } => self.group(self.open(input)?, keys, aggregates)?,
+            Plan::Group { input, keys, aggregates } => {
+                let values = keys.iter().chain(aggregates.iter().flat_map(Invocation::inputs));
+                self.group(self.open_for(input, values)?, keys, aggregates)?
+            }
             Plan::Window(input, window) => self.window(self.open(input)?, window)?,
             Plan::Expand(input, calls) => expand(self.open(input)?, move |row| frame.call_sets(calls, row)),
             Plan::Sort(input, keys) => self.sort(input, keys, None)?,
@@ -96,6 +100,25 @@ impl<'a> Frame<'a> {
                 })
             }
         })
+    }
+
+    /// Opens a plan of whose rows only these values are read.
+    fn open_for(&self, plan: &'a Plan, values: impl IntoIterator<Item = &'a Expr>) -> Result<Rows<'a>> {
+        match plan {
+            Plan::Scan(scan) => Ok(self.scan(scan, &Demand::of(scan, values))?.0),
+            _ => self.open(plan),
+        }
+    }
+
+    /// Opens a plan whose rows go straight to the client.
+    pub(super) fn open_to_send(&self, plan: &'a Plan) -> Result<Rows<'a>> {
+        match plan {
+            Plan::Project(input, values) if let Plan::Scan(scan) = &**input => {
+                let demand = Demand { is_sent: true, ..Demand::of(scan, values) };
+                Ok(self.project(self.scan(scan, &demand)?.0, values))
+            }
+            _ => self.open(plan),
+        }
     }
 
     pub(super) fn replay(&self, rows: &'a [Row]) -> Rows<'a> {

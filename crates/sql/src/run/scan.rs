@@ -1,6 +1,7 @@
 //! Reads a table, through whichever index the store finds best for the scan's bounds.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use dolmen_store::{Access, Direction, Query, Value};
@@ -8,7 +9,7 @@ use dolmen_store::{Access, Direction, Query, Value};
 use super::rows::{generate, keep};
 use super::{Frame, Rows, cached};
 use crate::error::Result;
-use crate::expr::{Comparison, Kind};
+use crate::expr::{Comparison, Expr, Kind};
 use crate::plan::{Bound, Choice, Scan};
 use crate::types::{Datum, Row, stored};
 
@@ -19,6 +20,34 @@ const KEYS_READ_FREELY: u64 = 1000;
 pub(super) type Equality = (usize, Datum);
 
 pub(super) type Order = Option<(usize, Direction)>;
+
+/// What the step above a scan wants of it. The default is whole rows, in any order.
+#[derive(Default)]
+pub(super) struct Demand {
+    pub order: Order,
+    /// The columns that are read, unless all may be.
+    pub columns: Option<Arc<[usize]>>,
+    /// Whether rows go straight to the client, with their payloads.
+    pub is_sent: bool,
+}
+
+impl Demand {
+    /// Returns the demand of a step that reads nothing of a row but these values.
+    pub fn of<'e>(scan: &'e Scan, values: impl IntoIterator<Item = &'e Expr>) -> Demand {
+        let mut columns = Vec::new();
+        values.into_iter().chain(&scan.conditions).for_each(|value| value.push_columns(&mut columns));
+        columns.retain(|&position| position < scan.table.columns.len());
+        Demand { columns: Some(columns.into()), ..Demand::default() }
+    }
+
+    fn passed_on(&self, scan: &Scan, mut query: Query) -> Query {
+        // Any other condition may rule out most of the rows that the store gives.
+        if self.is_sent && scan.conditions.len() <= scan.bounds.len() + scan.choices.len() {
+            query = query.with_payloads();
+        }
+        self.columns.clone().into_iter().fold(query, Query::only)
+    }
+}
 
 /// Returns a stored row as a scan gives it.
 pub fn scanned(row: dolmen_store::Row) -> Result<Row> {
@@ -119,7 +148,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Returns a scan's rows, and whether they come in the order that was asked for.
-    pub(super) fn scan(&self, scan: &'a Scan, order: Order) -> Result<(Rows<'a>, bool)> {
+    pub(super) fn scan(&self, scan: &'a Scan, demand: &Demand) -> Result<(Rows<'a>, bool)> {
         if scan
             .bounds
             .iter()
@@ -127,7 +156,8 @@ impl<'a> Frame<'a> {
         {
             return Ok((self.look_up(scan, Vec::new())?, false));
         }
-        let queries = self.queries(scan, &[], order)?;
+        let queries = self.queries(scan, &[], demand.order)?;
+        let queries = Vec::from_iter(queries.into_iter().map(|query| demand.passed_on(scan, query)));
         let is_ordered = queries[0].is_ordered();
         Ok((self.tested(scan, self.read(scan, &queries)?), is_ordered))
     }
@@ -148,7 +178,9 @@ impl<'a> Frame<'a> {
             context.step()?;
             let row = cursor.next().transpose()?;
             let newly_read = cursor.keys_read() - std::mem::replace(&mut counted, cursor.keys_read());
-            context.slot(scan.slot).keys_read.fetch_add(newly_read, Ordering::Relaxed);
+            if newly_read > 0 {
+                context.slot(scan.slot).keys_read.fetch_add(newly_read, Ordering::Relaxed);
+            }
             row.map(|row| scanned_as(row, scan.table.columns.len())).transpose()
         }))
     }

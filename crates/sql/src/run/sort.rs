@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use dolmen_store::Direction;
 
-use super::scan::Order;
+use super::scan::{Demand, Order};
 use super::{Frame, Rows};
 use crate::error::Result;
 use crate::plan::{Plan, Scan, SortKey};
@@ -48,7 +48,10 @@ impl<'a> Frame<'a> {
         wanted: Option<usize>,
     ) -> Result<Rows<'a>> {
         let (mut rows, is_ordered) = match presorted(input, keys) {
-            Some((scan, order)) => self.scan(scan, order)?,
+            Some((scan, order)) if let Plan::Project(_, values) = input => {
+                self.scan(scan, &Demand { order, ..Demand::of(scan, values) })?
+            }
+            Some((scan, order)) => self.scan(scan, &Demand { order, ..Demand::default() })?,
             None => return self.sort_rows(self.open(input)?, keys, wanted),
         };
         if let Plan::Project(_, values) = input {

@@ -141,7 +141,11 @@ async fn admit(server: &Server, socket: &mut Socket, startup: Startup) -> Result
         .store
         .get()
         .ok_or_else(|| error!(CONNECTION_FAILURE, "this node is empty and belongs to no cluster"))?;
-    let reader = store.read(Consistency::Linearizable).await?;
+    store.read(Consistency::Linearizable).await?;
+    if !store.is_founded() {
+        fail!(CONNECTION_FAILURE, "the cluster serves nothing until `dolmen cluster init` has finished");
+    }
+    let reader = store.peek();
     let user = parameters.remove("user").unwrap_or_default();
     (socket.context.awaiting_frontend_startup, socket.context.authentication_in_progress) = (false, true);
     authenticate(server, socket, &reader, &user).await?;

@@ -83,6 +83,11 @@ pub trait Snapshot: Send + Sync {
     /// Returns a key's value.
     fn get(&self, space: Space, key: &[u8]) -> io::Result<Option<Bytes>>;
 
+    /// Returns the values of many keys, in their order. It is quickest for keys that lie close together.
+    fn get_all(&self, space: Space, keys: &[Bytes]) -> io::Result<Vec<Option<Bytes>>> {
+        keys.iter().map(|key| self.get(space, key)).collect()
+    }
+
     /// Returns a page of about `limit` pairs, or fewer if they are large.
     fn scan(&self, space: Space, range: &KeyRange, direction: Direction, limit: usize) -> io::Result<Page>;
 }

@@ -31,6 +31,12 @@ const PAGE_BYTES_MAX: usize = 1 << 20;
 /// A scan or a write of more keys than this may take a millisecond.
 const KEYS_INLINE_MAX: usize = 512;
 
+/// A seek costs about as much as stepping over this many keys, and more than a get.
+const STEPS_PER_SEEK: usize = 4;
+
+/// A step gives up after this many keys that are deleted or overwritten.
+const DEAD_KEYS_PER_STEP: u64 = 64;
+
 fn family_name(space: Space) -> &'static str {
     match space {
         Space::Rows => "rows",
@@ -154,6 +160,38 @@ impl Snapshot for RocksSnapshot {
         Ok(value.map_err(io::Error::other)?.map(|value| Bytes::copy_from_slice(&value)))
     }
 
+    /// Walks from one key to the next for as long as most are near, and gets whichever the walk misses.
+    fn get_all(&self, space: Space, keys: &[Bytes]) -> io::Result<Vec<Option<Bytes>>> {
+        if keys.len() <= STEPS_PER_SEEK {
+            return keys.iter().map(|key| self.get(space, key)).collect();
+        }
+        let mut sorted: Vec<(&[u8], usize)> = keys.iter().map(AsRef::as_ref).zip(0..).collect();
+        sorted.sort();
+        let mut options = ReadOptions::default();
+        options.set_max_skippable_internal_keys(DEAD_KEYS_PER_STEP);
+        let mut walk =
+            self.borrow_dependent().raw_iterator_cf_opt(self.borrow_owner().family(space), options);
+        let (mut values, mut seeks) = (vec![None; keys.len()], 0);
+        for (done, (key, position)) in sorted.into_iter().enumerate() {
+            if seeks <= 1 + done / 2 {
+                let mut steps = 0;
+                while steps < STEPS_PER_SEEK && walk.key().is_some_and(|at| at < key) {
+                    walk.next();
+                    steps += 1;
+                }
+                if walk.key().is_none_or(|at| at < key) {
+                    walk.seek(key);
+                    seeks += 1;
+                }
+            }
+            values[position] = match walk.item() {
+                Some((at, value)) if at == key => Some(Bytes::copy_from_slice(value)),
+                _ => self.get(space, key)?,
+            };
+        }
+        Ok(values)
+    }
+
     fn scan(&self, space: Space, range: &KeyRange, direction: Direction, limit: usize) -> io::Result<Page> {
         blocking::run_if(limit > KEYS_INLINE_MAX, || {
             let mut options = ReadOptions::default();
@@ -210,6 +248,13 @@ impl RocksEngine {
             }
         }
         Ok(engine)
+    }
+
+    /// Makes the contents durable.
+    pub(crate) fn flush(&self) -> io::Result<()> {
+        let database = self.database();
+        let families = Space::ALL.map(|space| database.family(space));
+        database.db.flush_cfs_opt(&families, &Default::default()).map_err(io::Error::other)
     }
 
     fn database(&self) -> Arc<Database> {

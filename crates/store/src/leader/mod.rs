@@ -29,7 +29,7 @@ pub(crate) struct Leader {
 }
 
 /// Takes up each leadership that this node wins, for as long as it lasts.
-pub(crate) async fn run(node: Arc<Node>, history: Duration) {
+pub(crate) async fn run(node: Arc<Node>, history: crate::Retention) {
     loop {
         let leadership = node.replica.next_leadership().await;
         let leading = async {

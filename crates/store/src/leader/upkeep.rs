@@ -16,7 +16,7 @@ use crate::node::Node;
 use crate::protocol::{Answer, Call};
 use crate::read::View;
 use crate::state::{CommitRecord, StageStatus};
-use crate::{Direction, Space, key};
+use crate::{Direction, Retention, Space, key};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,17 +30,20 @@ const STAGE_SILENCE_MAX: Duration = Duration::from_secs(30);
 /// History is trimmed once it is this much, or a tenth, longer than it need be.
 const TRIM_SLACK: Duration = Duration::from_secs(60);
 
+/// Its size never cuts history shorter than this.
+const HISTORY_MIN: Duration = Duration::from_secs(24 * 3600);
+
 /// How many keys, rows or changes one step handles.
 const STEP_SIZE: u32 = 4096;
 
 /// How many pieces one step discards.
 const STEP_PIECES: u32 = 4;
 
-pub(super) async fn run(node: &Arc<Node>, leader: &Leader, history: Duration) {
+pub(super) async fn run(node: &Arc<Node>, leader: &Leader, history: Retention) {
     tokio::join!(take_steps(node, leader, history), sweep(node, leader));
 }
 
-async fn take_steps(node: &Node, leader: &Leader, history: Duration) {
+async fn take_steps(node: &Node, leader: &Leader, history: Retention) {
     loop {
         let view = node.view();
         let step = next_step(&view, node.clock.now_ms(), history).unwrap_or_else(|error| {
@@ -58,7 +61,7 @@ async fn take_steps(node: &Node, leader: &Leader, history: Duration) {
     }
 }
 
-fn next_step(view: &View, now_ms: i64, history: Duration) -> io::Result<Option<Command>> {
+fn next_step(view: &View, now_ms: i64, history: Retention) -> io::Result<Option<Command>> {
     let state = &view.state;
     if !state.committed_stages().is_empty() {
         return Ok(Some(Command::Fold { keys: STEP_SIZE }));
@@ -74,8 +77,9 @@ fn next_step(view: &View, now_ms: i64, history: Duration) -> io::Result<Option<C
     let oldest =
         view.snapshot.scan(Space::Changes, &key::commits_from(state.trimmed), Direction::Ascending, 1)?;
     let Some((_, oldest)) = oldest.pairs.first() else { return Ok(None) };
-    let before_ms = now_ms.saturating_sub(history.as_millis().try_into().unwrap_or(i64::MAX));
-    let slack_ms = TRIM_SLACK.min(history / 10).as_millis() as i64;
+    let age = if state.history_bytes > history.bytes { history.age.min(HISTORY_MIN) } else { history.age };
+    let before_ms = now_ms.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+    let slack_ms = TRIM_SLACK.min(age / 10).as_millis() as i64;
     let is_due = codec::decode::<CommitRecord>(oldest)?.time_ms < before_ms.saturating_sub(slack_ms);
     Ok(is_due.then_some(Command::Trim { before_ms, changes: STEP_SIZE }))
 }

@@ -41,8 +41,10 @@ impl Applier<'_> {
         };
 
         let revision = self.state.revision;
+        let mut bytes = effects.history_bytes;
         if let Some(stage) = stage.and_then(|stage| self.state.stages.get_mut(&stage.id)) {
             stage.status = StageStatus::Committed { revision, folded_to: Bytes::new() };
+            bytes += stage.history_bytes;
             for (table, change) in stage.tables.clone() {
                 self.add_to_summary(table, change)?;
             }
@@ -57,6 +59,10 @@ impl Applier<'_> {
         for (&table, &change) in &effects.summaries {
             self.add_to_summary(table, change)?;
         }
+        for dropped in definitions.values().filter(|table| table.dropped) {
+            bytes += Summary::load(&self.store, dropped.id)?.bytes as u64;
+        }
+        self.state.history_bytes += bytes;
         if effects.summaries.keys().any(|&table| system::is_catalog(table)) {
             self.change_catalog(
                 &Vec::from_iter(definitions.into_iter().map(|(id, table)| (id, Some(table)))),
@@ -64,8 +70,14 @@ impl Applier<'_> {
             )?;
         }
         self.state.time_ms = self.state.time_ms.max(time_ms);
-        let record =
-            CommitRecord { revision, time_ms: self.state.time_ms, actor, stage, changes: effects.changes };
+        let record = CommitRecord {
+            revision,
+            time_ms: self.state.time_ms,
+            actor,
+            bytes,
+            stage,
+            changes: effects.changes,
+        };
         self.put(Space::Changes, key::commit(revision), codec::encode(&record));
         self.remember(request, reply, time_ms);
         Ok(Outcome::Applied(revision))

@@ -29,6 +29,7 @@ pub(super) struct Effects {
     pub keys: Vec<(Bytes, Option<Bytes>)>,
     pub changes: Vec<Change>,
     pub summaries: BTreeMap<TableId, Summary>,
+    pub history_bytes: u64,
 }
 
 impl Applier<'_> {
@@ -61,13 +62,19 @@ impl Applier<'_> {
             if before.is_none() && after.is_none() {
                 continue;
             }
-            if !table.indexes.is_empty() {
-                let decode = |cells: &Option<Bytes>| cells.as_deref().map(Cells::decode).transpose();
-                entries.push(table, &key, decode(&before)?.as_ref(), decode(&after)?.as_ref());
-            }
+            let decode = |cells: &Option<Bytes>| cells.as_deref().map(Cells::decode).transpose();
+            let (old, new) = (decode(&before)?, decode(&after)?);
+            entries.push(table, &key, old.as_ref(), new.as_ref());
+            let [old_bytes, new_bytes] =
+                [&before, &after].map(|cells| cells.as_ref().map_or(0, Bytes::len) as u64);
+            let replaced = old.iter().flat_map(|old| old.payloads_dropped_by(new.as_ref()));
+            effects.history_bytes += key.len() as u64 + old_bytes + new_bytes + record::bytes_of(replaced);
+            let [old_payloads, new_payloads] =
+                [&old, &new].map(|cells| record::bytes_of(cells.iter().flat_map(Cells::payloads)));
             let hash = |cells: &Option<Bytes>| cells.as_ref().map_or(0, |cells| record::hash(&key, cells));
             effects.summaries.entry(id).or_default().add(Summary {
                 rows: i64::from(after.is_some()) - i64::from(before.is_some()),
+                bytes: (new_bytes + new_payloads) as i64 - (old_bytes + old_payloads) as i64,
                 hash: hash(&after).wrapping_sub(hash(&before)),
                 ..Summary::default()
             });

@@ -48,7 +48,7 @@ impl Applier<'_> {
                 if commit.time_ms >= before_ms || budget == 0 {
                     return Ok(());
                 }
-                self.state.trimmed = commit.revision;
+                (self.state.trimmed, self.state.trimmed_ms) = (commit.revision, commit.time_ms);
                 while let Some(stage) = commit.stage.filter(|stage| self.state.trimmed_pieces < stage.pieces)
                 {
                     if budget == 0 {
@@ -59,6 +59,7 @@ impl Applier<'_> {
                     self.forget(piece.changes, &mut budget)?;
                 }
                 self.state.trimmed_pieces = 0;
+                self.state.history_bytes -= commit.bytes;
                 self.delete(Space::Changes, key);
                 self.forget(commit.changes, &mut budget)?;
             }
@@ -88,7 +89,8 @@ impl Applier<'_> {
                         Cells::decode(&cells)?.entry(&TABLES, &TABLES.indexes[0], &change.key).key,
                     );
                     let hash = record::hash(&change.key, &cells).wrapping_neg();
-                    self.add_to_summary(TABLES.id, Summary { rows: -1, hash, ..Summary::default() })?;
+                    let bytes = -(cells.len() as i64);
+                    self.add_to_summary(TABLES.id, Summary { rows: -1, bytes, hash, ..Summary::default() })?;
                     self.delete(Space::Rows, change.key);
                     self.purge(table.id)?;
                 }

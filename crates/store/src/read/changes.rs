@@ -4,6 +4,7 @@
 //! on any other with no gap and no repeat, even in the middle of a commit.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::vec;
 
@@ -15,7 +16,9 @@ use crate::error::damaged;
 use crate::layers::{Layer, Layers, Pages};
 use crate::record::Cells;
 use crate::state::{self, Change, CommitRecord, PieceRecord};
-use crate::{Actor, Direction, Error, Reader, Result, Row, Space, Table, key, system};
+use crate::{
+    Actor, Cursor, Direction, Error, KeyRange, Query, Reader, Result, Row, Space, Table, key, system,
+};
 
 /// The next thing to read in the change table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,10 +62,13 @@ pub struct RowChange {
 impl RowChange {
     /// Returns the table that this change drops or truncates, if it is such a change to a definition.
     pub fn dropped_table(&self) -> Result<Option<Table>> {
-        let Some(after) = self.after.as_ref().filter(|_| self.table.id == system::TABLES.id) else {
-            return Ok(None);
-        };
-        Ok(Some(system::definition(&after.cells.encode())?).filter(|table| table.dropped))
+        Ok(self.defined_table()?.filter(|table| table.dropped))
+    }
+
+    /// Returns a table as this change leaves it, if it is a change to a definition.
+    pub fn defined_table(&self) -> Result<Option<Table>> {
+        let after = self.after.as_ref().filter(|_| self.table.id == system::TABLES.id);
+        Ok(after.map(|after| system::definition(&after.cells.encode())).transpose()?)
     }
 }
 
@@ -99,14 +105,58 @@ impl Reader {
         if trimmed > 0 && from.revision <= trimmed {
             return Err(Error::Trimmed(trimmed));
         }
-        let pages = Pages::new(key::commits_from(from.revision), Direction::Ascending);
-        Ok(Changes {
-            view: self.view.clone(),
-            position: from,
-            pages,
-            page: Default::default(),
-            current: None,
-        })
+        Ok(self.events(from, Pages::new(key::commits_from(from.revision), Direction::Ascending)))
+    }
+
+    /// Reads those commits of a range that history still has, the newest first. The events of each are in order.
+    pub fn changes_backwards(&self, revisions: Range<u64>) -> Changes {
+        let range =
+            KeyRange::new(key::commit(revisions.start.max(self.trimmed().0 + 1)), key::commit(revisions.end));
+        self.events(FeedPosition::after(u64::MAX), Pages::new(range, Direction::Descending))
+    }
+
+    fn events(&self, position: FeedPosition, pages: Pages) -> Changes {
+        Changes { view: self.view.clone(), position, pages, page: Default::default(), current: None }
+    }
+
+    /// Returns the revision and the time of the last commit that history no longer has, or zeros.
+    pub fn trimmed(&self) -> (u64, i64) {
+        (self.view.state.trimmed, self.view.state.trimmed_ms)
+    }
+
+    /// Returns the bytes that history keeps, before compression.
+    pub fn history_bytes(&self) -> u64 {
+        self.view.state.history_bytes
+    }
+
+    /// Returns a revision that parts history: commits before a time are below it, and the others are not.
+    pub fn first_revision_at(&self, time_ms: i64) -> Result<u64> {
+        let (mut low, mut high) = (self.trimmed().0 + 1, self.revision() + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            let page = self.view.snapshot.scan(
+                Space::Changes,
+                &key::commits_from(middle),
+                Direction::Ascending,
+                1,
+            )?;
+            match page.pairs.first().map(|(_, value)| codec::decode::<CommitRecord>(value)).transpose()? {
+                Some(commit) if commit.time_ms < time_ms => low = commit.revision + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
+    /// Returns every table that history can mention: dropped ones, and the store's own, too.
+    pub fn tables_in_history(&self) -> Vec<Arc<Table>> {
+        self.catalog().tables.values().cloned().collect()
+    }
+
+    /// Reads the rows that a table had when it was dropped or emptied.
+    pub fn scan_dropped(&self, table: &Arc<Table>) -> Result<Cursor> {
+        let plan = super::query::plan(&[Query::new(table)], table, &Default::default())?;
+        Cursor::open(self.clone(), table.clone(), plan)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs a query, a page at a time.
+//! Runs a query, a batch of rows at a time.
 
 use std::sync::Arc;
 use std::vec;
@@ -8,8 +8,15 @@ use bytes::Bytes;
 use super::query::{Filter, Plan};
 use crate::error::damaged;
 use crate::layers::Pages;
+use crate::record::UNCOMMITTED;
 use crate::schema::PRIMARY;
-use crate::{Direction, Reader, Result, Row, Table, key};
+use crate::{Direction, Error, Reader, Result, Row, Space, Table, key};
+
+/// Batches start at one row, since many callers want no more, and grow to this.
+const BATCH_ROWS_MAX: usize = 128;
+
+/// A larger payload is not read ahead.
+const READ_AHEAD_BYTES_MAX: u32 = 16 << 10;
 
 /// The rows of a query, read as they are asked for. It keeps its snapshot, so it sees neither later
 /// commits nor later writes of its own transaction.
@@ -20,52 +27,27 @@ pub struct Cursor {
     /// How many of the plan's parts have been begun.
     begun: usize,
     pages: Option<Pages>,
+    /// Rows or index entries of the current part, which have yet to be looked at.
     page: vec::IntoIter<(Bytes, Bytes)>,
-    sorted: vec::IntoIter<Row>,
+    batch_rows: usize,
+    ready: vec::IntoIter<Row>,
     keys_read: u64,
 }
 
 impl Cursor {
     pub(super) fn open(reader: Reader, table: Arc<Table>, plan: Plan) -> Result<Cursor> {
-        let (page, sorted) = Default::default();
-        let mut cursor = Cursor { reader, table, plan, begun: 0, pages: None, page, sorted, keys_read: 0 };
+        let (page, ready) = Default::default();
+        let mut cursor =
+            Cursor { reader, table, plan, begun: 0, pages: None, page, batch_rows: 1, ready, keys_read: 0 };
         if let Some(position) = cursor.plan.sort_by {
             let mut rows = cursor.by_ref().collect::<Result<Vec<Row>>>()?;
             rows.sort_by(|a, b| (a.inline(position), &a.key).cmp(&(b.inline(position), &b.key)));
             if cursor.plan.direction == Direction::Descending {
                 rows.reverse();
             }
-            cursor.sorted = rows.into_iter();
+            cursor.ready = rows.into_iter();
         }
         Ok(cursor)
-    }
-
-    fn advance(&mut self) -> Result<Option<Row>> {
-        loop {
-            while let Some((key, value)) = self.page.next() {
-                let row = match self.plan.index {
-                    PRIMARY => Some(self.reader.decode(&self.table, key, &value)?),
-                    _ => self.follow(&key, &value)?,
-                };
-                if let Some(row) = row.filter(|row| self.admits(row)) {
-                    return Ok(Some(row));
-                }
-            }
-            let layers = self.reader.layers(self.table.id);
-            let pairs = match self.pages.as_mut().map(|pages| pages.next(&layers)).transpose()?.flatten() {
-                Some(pairs) => pairs,
-                None => {
-                    let Some(part) = self.plan.parts.get(self.begun) else { return Ok(self.sorted.next()) };
-                    self.begun += 1;
-                    self.pages =
-                        (!part.is_one_key).then(|| Pages::new(part.range.clone(), self.plan.direction));
-                    let value = if part.is_one_key { layers.get(&part.range.start)? } else { None };
-                    value.map(|value| (part.range.start.clone(), value)).into_iter().collect()
-                }
-            };
-            self.keys_read += pairs.len() as u64;
-            self.page = pairs.into_iter();
-        }
     }
 
     /// Returns how many rows or index entries have been read, wanted or not.
@@ -73,43 +55,106 @@ impl Cursor {
         self.keys_read
     }
 
+    /// Reads on until a row is ready or none is left.
+    fn fill(&mut self) -> Result<()> {
+        while self.ready.len() == 0 && (self.page.len() > 0 || self.turn_page()?) {
+            let pairs = self.page.by_ref().take(self.batch_rows).collect();
+            self.batch_rows = BATCH_ROWS_MAX.min(4 * self.batch_rows);
+            let stored = if self.plan.index == PRIMARY { pairs } else { self.follow(pairs)? };
+            let mut rows = self.admitted(stored)?;
+            if self.plan.reads_payloads {
+                self.read_payloads(&mut rows)?;
+            }
+            self.ready = rows.into_iter();
+        }
+        Ok(())
+    }
+
+    /// Returns whether there is another page. It can be empty.
+    fn turn_page(&mut self) -> Result<bool> {
+        let layers = self.reader.layers(self.table.id);
+        let pairs = match self.pages.as_mut().map(|pages| pages.next(&layers)).transpose()?.flatten() {
+            Some(pairs) => pairs,
+            None => {
+                let Some(part) = self.plan.parts.get(self.begun) else { return Ok(false) };
+                self.begun += 1;
+                self.pages = (!part.is_one_key).then(|| Pages::new(part.range.clone(), self.plan.direction));
+                let value = if part.is_one_key { layers.get(&part.range.start)? } else { None };
+                value.map(|value| (part.range.start.clone(), value)).into_iter().collect()
+            }
+        };
+        self.keys_read += pairs.len() as u64;
+        self.page = pairs.into_iter();
+        Ok(true)
+    }
+
     fn passes(&self, mut test: impl FnMut(&Filter) -> bool) -> bool {
         self.plan.parts[self.begun - 1].branches.iter().any(|filters| filters.iter().all(&mut test))
     }
 
-    /// Reads the row of an index entry, unless the entry alone rules it out.
-    fn follow(&self, entry: &[u8], value: &[u8]) -> Result<Option<Row>> {
+    /// Reads the rows of index entries, but for those that the entry alone rules out.
+    fn follow(&self, entries: Vec<(Bytes, Bytes)>) -> Result<Vec<(Bytes, Bytes)>> {
         let index = self.table.index(self.plan.index).expect("the plan was made from this definition");
-        let mut rest = &entry[key::PREFIX_BYTES..];
-        let mut values = Vec::with_capacity(index.columns.len());
-        for &position in &index.columns {
-            let encoded;
-            (encoded, rest) = key::split_value(rest).ok_or_else(|| damaged("an index entry is cut short"))?;
-            values.push((position, encoded));
+        let (mut keys, mut values) = (Vec::with_capacity(entries.len()), Vec::new());
+        for (entry, value) in &entries {
+            let mut rest = &entry[key::PREFIX_BYTES..];
+            values.clear();
+            for &position in &index.columns {
+                let encoded;
+                (encoded, rest) =
+                    key::split_value(rest).ok_or_else(|| damaged("an index entry is cut short"))?;
+                values.push((position, encoded));
+            }
+            if self.passes(|filter| {
+                values.iter().all(|&(at, encoded)| filter.position != at || filter.admits(encoded))
+            }) {
+                keys.push(key::row_from_encoded(self.table.id, if value.is_empty() { rest } else { value }));
+            }
         }
-        if !self.passes(|filter| {
-            values.iter().all(|&(at, encoded)| filter.position != at || filter.admits(encoded))
-        }) {
-            return Ok(None);
-        }
-        let primary_key = if value.is_empty() { rest } else { value };
-        let row = self.reader.row_at(&self.table, key::row_from_encoded(self.table.id, primary_key))?;
-        match row {
+        let rows = self.reader.layers(self.table.id).get_all(&keys)?;
+        let found = keys.into_iter().zip(rows).map(|(key, row)| match row {
+            Some(row) => Ok((key, row)),
             // A transaction that lost its locks can have written over a row that another has changed
             // since, and then sees that one's entries. It will not commit.
-            None if self.reader.own.is_some() => Err(crate::Error::LocksLost),
+            None if self.reader.own.is_some() => Err(Error::LocksLost),
             None => Err(damaged(format!("index {} has an entry without a row", index.name)).into()),
-            row => Ok(row),
-        }
+        });
+        found.collect()
     }
 
-    fn admits(&self, row: &Row) -> bool {
-        let mut encoded = Vec::new();
-        self.passes(|filter| {
-            encoded.clear();
-            key::push_value(&mut encoded, row.inline(filter.position));
-            filter.admits(&encoded)
-        })
+    /// Decodes stored rows, and keeps those that meet the query.
+    fn admitted(&self, stored: Vec<(Bytes, Bytes)>) -> Result<Vec<Row>> {
+        let (mut rows, mut encoded) = (Vec::with_capacity(stored.len()), Vec::new());
+        for (key, value) in stored {
+            let row = self.reader.decode(&self.table, key, &value, self.plan.wanted.as_deref())?;
+            if self.passes(|filter| {
+                encoded.clear();
+                key::push_value(&mut encoded, row.inline(filter.position));
+                filter.admits(&encoded)
+            }) {
+                rows.push(row);
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Reads the small payloads of committed rows in one pass. Each of those is a single chunk.
+    fn read_payloads(&self, rows: &mut [Row]) -> Result<()> {
+        let (mut keys, mut owners) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
+        for (position, row) in rows.iter().enumerate().filter(|(_, row)| row.version != UNCOMMITTED) {
+            for payload in row.cells.payloads().filter(|it| (1..=READ_AHEAD_BYTES_MAX).contains(&it.length)) {
+                keys.extend(payload.keys(&row.key));
+                owners.push((position, payload));
+            }
+        }
+        let chunks = self.reader.view.snapshot.get_all(Space::Payloads, &keys)?;
+        for ((position, payload), chunk) in owners.into_iter().zip(chunks) {
+            // A damaged payload fails only whoever asks for it.
+            if let Some(Ok(bytes)) = chunk.map(|chunk| payload.checked(chunk)) {
+                rows[position].in_memory.push((payload.token, bytes));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -117,6 +162,6 @@ impl Iterator for Cursor {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {
-        self.advance().transpose()
+        self.fill().map(|()| self.ready.next()).transpose()
     }
 }

@@ -86,6 +86,11 @@ impl Reader {
         self.view.state.revision
     }
 
+    /// Returns the time of the last commit, in milliseconds since 1970.
+    pub fn time_ms(&self) -> i64 {
+        self.view.state.time_ms
+    }
+
     /// Returns a table.
     pub fn table(&self, schema: &str, name: &str) -> Option<Arc<Table>> {
         let mut own = self.own.iter().flat_map(|own| own.tables.values());
@@ -160,7 +165,7 @@ impl Reader {
             bytes += (key.len() + value.len()) as u64;
             if id == PRIMARY {
                 let cells = Cells::decode(&record::split(&value)?.1)?;
-                bytes += cells.payloads().map(|payload| u64::from(payload.length)).sum::<u64>();
+                bytes += record::bytes_of(cells.payloads());
             }
             Ok(())
         })?;
@@ -218,16 +223,18 @@ impl Reader {
 
     pub(crate) fn row_at(&self, table: &Arc<Table>, key: Bytes) -> Result<Option<Row>> {
         let stored = self.layers(table.id).get(&key)?;
-        stored.map(|stored| self.decode(table, key, &stored)).transpose()
+        stored.map(|stored| self.decode(table, key, &stored, None)).transpose()
     }
 
-    fn decode(&self, table: &Arc<Table>, key: Bytes, stored: &Bytes) -> Result<Row> {
-        let (version, cells) = record::split(stored)?;
-        let mut row = Row::new(table.clone(), key, Cells::decode(&cells)?, self.view.snapshot.clone());
+    fn decode(&self, table: &Arc<Table>, key: Bytes, stored: &[u8], wanted: Option<&[bool]>) -> Result<Row> {
+        let (version, cells) = record::split_borrowed(stored)?;
+        let cells =
+            wanted.map_or_else(|| Cells::decode(cells), |wanted| Cells::decode_only(cells, wanted))?;
+        let mut row = Row::new(table.clone(), key, cells, self.view.snapshot.clone());
         row.version = version;
         if let Some(own) = self.own.as_ref().filter(|_| version == record::UNCOMMITTED) {
             let in_memory = |token| Some((token, own.payloads.get(&token)?.clone()));
-            row.own_payloads = row.cells.payloads().filter_map(|payload| in_memory(payload.token)).collect();
+            row.in_memory = row.cells.payloads().filter_map(|payload| in_memory(payload.token)).collect();
             row.staged = own.stage.as_ref().map(|(_, snapshot)| snapshot.clone());
         }
         Ok(row)

@@ -16,12 +16,20 @@ pub struct Query {
     pub(crate) table: Arc<Table>,
     comparisons: Vec<(String, Bound<Value>, Bound<Value>)>,
     order: Option<(String, Direction)>,
+    columns: Option<Arc<[usize]>>,
+    reads_payloads: bool,
 }
 
 impl Query {
     /// Asks for every row, in no particular order.
     pub fn new(table: &Arc<Table>) -> Query {
-        Query { table: table.clone(), comparisons: Vec::new(), order: None }
+        Query {
+            table: table.clone(),
+            comparisons: Vec::new(),
+            order: None,
+            columns: None,
+            reads_payloads: false,
+        }
     }
 
     /// Keeps rows where a column equals a value.
@@ -54,6 +62,16 @@ impl Query {
     /// their payloads.
     pub fn ordered_by(self, column: &str, direction: Direction) -> Query {
         Query { order: Some((column.into(), direction)), ..self }
+    }
+
+    /// Asks only for the primary key and the columns at these positions. The others may come as NULL.
+    pub fn only(self, columns: Arc<[usize]>) -> Query {
+        Query { columns: Some(columns), ..self }
+    }
+
+    /// Says that nearly every row's payloads will be asked for, so that they are read ahead.
+    pub fn with_payloads(self) -> Query {
+        Query { reads_payloads: true, ..self }
     }
 
     /// Returns whether an order has been asked for.
@@ -118,6 +136,14 @@ pub(crate) fn plan(queries: &[Query], table: &Table, usable: &BTreeSet<IndexId>)
         }
     }
     let (index, score, paths) = best.expect("every table has a primary key");
+    let wanted = queries[0].columns.as_ref().map(|columns| {
+        let compared = branches.iter().flatten().map(|filter| filter.position).chain(order.map(|it| it.0));
+        let mut wanted = vec![false; table.columns.len()];
+        for position in columns.iter().chain(&table.primary_key).copied().chain(compared) {
+            wanted.get_mut(position).into_iter().for_each(|is_wanted| *is_wanted = true);
+        }
+        wanted
+    });
     let mut ranges: Vec<_> = paths.into_iter().zip(branches).collect();
     ranges.sort_by(|a, b| a.0.range.start.cmp(&b.0.range.start));
     let mut parts: Vec<Part> = Vec::new();
@@ -139,6 +165,8 @@ pub(crate) fn plan(queries: &[Query], table: &Table, usable: &BTreeSet<IndexId>)
         parts,
         direction,
         sort_by: order.filter(|_| !is_ordered).map(|(position, _)| position),
+        wanted,
+        reads_payloads: queries[0].reads_payloads && (is_ordered || order.is_none()),
     })
 }
 
@@ -192,6 +220,9 @@ pub(crate) struct Plan {
     pub direction: Direction,
     /// The column to sort by, if the index does not give the order.
     pub sort_by: Option<usize>,
+    /// For each column, whether it is needed, unless all are.
+    pub wanted: Option<Vec<bool>>,
+    pub reads_payloads: bool,
 }
 
 /// A range of an index. A row in it is wanted if it passes all filters of any branch.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dolmen_raft::codec;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::record::{Cell, Cells, Payload};
 use crate::{Error, Result, Snapshot, Table, Value};
@@ -15,15 +17,15 @@ pub struct Row {
     pub(crate) version: u64,
     pub(crate) cells: Cells,
     snapshot: Arc<dyn Snapshot>,
-    /// Uncommitted payloads that are in memory, by token.
-    pub(super) own_payloads: Vec<(u64, Bytes)>,
-    /// A snapshot with the uncommitted payloads that are not.
+    /// Payloads that are uncommitted or have been read ahead, by token.
+    pub(super) in_memory: Vec<(u64, Bytes)>,
+    /// A snapshot with the uncommitted payloads that are not in memory.
     pub(super) staged: Option<Arc<dyn Snapshot>>,
 }
 
 impl Row {
     pub(super) fn new(table: Arc<Table>, key: Bytes, cells: Cells, snapshot: Arc<dyn Snapshot>) -> Row {
-        Row { table, key, version: 0, cells, snapshot, own_payloads: Vec::new(), staged: None }
+        Row { table, key, version: 0, cells, snapshot, in_memory: Vec::new(), staged: None }
     }
 
     /// Returns the row's table.
@@ -115,6 +117,22 @@ impl Row {
         self.version
     }
 
+    /// Returns a hash of the columns' names and values, but for one column, without reading any payload.
+    /// A column that is NULL counts as absent, so adding one to the table changes nothing.
+    pub fn fingerprint(&self, ignored: &str) -> u128 {
+        let mut encoded = Vec::with_capacity(512);
+        for (position, column) in self.table.columns.iter().enumerate().filter(|(_, it)| it.name != ignored) {
+            match (self.cells.0.get(position), self.inline(position)) {
+                (Some(Cell::Payload(payload)), _) => {
+                    codec::encode_into(&(&column.name, payload.length, payload.checksum), &mut encoded)
+                }
+                (_, Value::Null) => {}
+                (_, value) => codec::encode_into(&(&column.name, value), &mut encoded),
+            }
+        }
+        xxh3_128(&encoded)
+    }
+
     /// Returns every column, without reading any payload.
     pub fn into_fields(mut self) -> impl Iterator<Item = Field> {
         let mut cells = std::mem::take(&mut self.cells.0).into_iter();
@@ -126,7 +144,7 @@ impl Row {
     }
 
     fn stored(&self, payload: Payload) -> StoredPayload {
-        let in_memory = self.own_payloads.iter().find(|(token, _)| *token == payload.token);
+        let in_memory = self.in_memory.iter().find(|(token, _)| *token == payload.token);
         StoredPayload {
             payload,
             row: self.key.clone(),

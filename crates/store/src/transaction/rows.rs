@@ -177,6 +177,11 @@ impl Transaction {
             .map(drop)
     }
 
+    /// Returns the number that a serial column will be given next, without taking it.
+    pub async fn next_serial(&mut self, column: &Column) -> Result<i64> {
+        self.take_serial(counter(column)?, 1, 0).await
+    }
+
     pub(super) async fn take_serial(&mut self, id: i64, at_least: i64, count: i64) -> Result<i64> {
         self.check_alive()?;
         let taken = self.node.ask_counter(Ask::Serial { id, at_least, count }).await;

@@ -145,6 +145,12 @@ impl Transaction {
         self.fail_on(replaced)
     }
 
+    /// Creates a dropped table again, without its rows.
+    pub async fn recreate(&mut self, dropped: &Table) -> Result<Arc<Table>> {
+        let id = self.new_table_id().await?;
+        self.add_table(Table { id, dropped: false, ..dropped.clone() }).await
+    }
+
     async fn replace(&mut self, old: &Table, definition: Table) -> Result<Arc<Table>> {
         let id = self.new_table_id().await?;
         self.drop_table(old).await?;

@@ -3,10 +3,14 @@
 //! ```text
 //! FORMAT          "dolmen data 1"
 //! identity.json   which node of which cluster this is; absent until the node is enrolled
+//! origin.json     where the state came from, if it was restored
 //! log/            the Raft log and vote
 //! snapshots/      checkpoints of the state
 //! state/          the state itself, which belongs to the layer above
+//! retired-ID/     all of the above as it was in cluster ID, before a rebuild
 //! ```
+
+mod seed;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
@@ -15,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::seed::{Origin, Retired};
 use crate::types::{Members, NodeId};
 use crate::{Log, files};
 
@@ -90,8 +95,10 @@ impl DataDirectory {
     fn read_identity(&self) -> Result<Option<Identity>, Cause> {
         match files::read_if_present(&self.path.join(IDENTITY_FILE))? {
             Some(text) => Ok(Some(serde_json::from_str(&text)?)),
+            // A seed has never run.
+            None if self.origin()?.is_some() && !self.snapshots_path().try_exists()? => Ok(None),
             None if self.state_path().try_exists()? => Err(Cause::NoIdentity),
-            None => Ok(None),
+            None => Ok(self.check_not_half_restored().map(|()| None)?),
         }
     }
 
@@ -99,7 +106,10 @@ impl DataDirectory {
     pub fn enrol(&self, identity: &Identity) -> io::Result<()> {
         // The log comes first. An identity without a log can then only mean that the log was lost,
         // and such a node must not start, as it has forgotten its vote.
-        Log::create(&self.log_path())?;
+        match self.origin()? {
+            Some(origin) => Log::create_after(&self.log_path(), origin.revision, &identity.members)?,
+            None => Log::create(&self.log_path())?,
+        }
         files::replace(&self.path.join(IDENTITY_FILE), &serde_json::to_vec_pretty(identity)?)
     }
 

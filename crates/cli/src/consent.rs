@@ -1,0 +1,85 @@
+//! Shows what a command would do, and asks before it does that.
+
+use std::io;
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use dolmen_proto::WriteRequest;
+use serde::Serialize;
+
+use crate::Session;
+use crate::output::{self, Format};
+
+#[derive(Args)]
+pub struct Consent {
+    /// Do it without asking.
+    #[arg(short, long)]
+    yes: bool,
+    /// Only show what it would do.
+    #[arg(long, conflicts_with = "yes")]
+    pub dry_run: bool,
+}
+
+/// A write that changes nothing until it is told to.
+pub trait Previewed: WriteRequest<Response: Serialize> {
+    /// Makes the request change things. It is given the preview that was agreed to, if there was one.
+    fn apply(&mut self, preview: Option<&Self::Response>);
+
+    /// Prints the details for people.
+    fn print(response: &Self::Response) -> anyhow::Result<()>;
+
+    /// Returns what is changed, such as "3 rows", unless that is nothing.
+    fn extent(response: &Self::Response) -> Option<String>;
+}
+
+impl Consent {
+    /// Fails unless the answer is yes.
+    pub fn ask(&self, question: &str) -> anyhow::Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        eprint!("{} [y/N] ", output::printable(question));
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer)? == 0 {
+            eprintln!();
+            bail!("nothing was changed; pass --yes to go ahead without the question");
+        }
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
+        Ok(())
+    }
+
+    /// Previews a write, asks, makes it, and prints and returns the last response.
+    pub async fn run<R: Previewed>(&self, session: &Session, mut request: R) -> anyhow::Result<R::Response> {
+        let is_for_people = session.output == Format::Table;
+        let mut preview = None;
+        if !self.yes {
+            let response = preview.insert(session.preview(request.clone()).await?);
+            if is_for_people {
+                R::print(response)?;
+            }
+            let extent = R::extent(response);
+            let Some(extent) = extent.as_ref().filter(|_| !self.dry_run) else {
+                let sentence = extent
+                    .map_or("There is nothing to change.".into(), |it| format!("This would change {it}."));
+                session.conclude(response, &sentence)?;
+                return Ok(preview.expect("it was just set"));
+            };
+            if !is_for_people {
+                eprintln!("{}", serde_json::to_string(response)?);
+            }
+            self.ask(&format!("Change {extent}?"))?;
+        }
+        request.apply(preview.as_ref());
+        let response = session.send(request).await?;
+        if is_for_people {
+            R::print(&response)?;
+        }
+        let revision = serde_json::to_value(&response)?["revision"].take();
+        let done = |extent| {
+            format!("Changed {extent} at revision {revision}. `dolmen undo {revision}` takes that back.")
+        };
+        session
+            .conclude(&response, &R::extent(&response).map_or("There was nothing to change.".into(), done))?;
+        Ok(response)
+    }
+}

@@ -1,0 +1,98 @@
+//! `dolmen restore`, and what `dolmen dev --restore` shares with it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use dolmen_backup::{Archive, Point, Progress};
+use dolmen_model::Instant;
+use dolmen_raft::{DataDirectory, Origin, blocking};
+use serde_json::json;
+
+use crate::backup::{self, KeyFile};
+use crate::output::{self, Format};
+use crate::when::When;
+
+#[derive(Args)]
+pub struct Restore {
+    /// A backup's URL, or the data directory of a node that is stopped. Neither loses anything.
+    source: String,
+    /// The empty data directory of one node of the new cluster.
+    #[arg(long, env = "DOLMEN_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    options: Options,
+    /// How to print the result.
+    #[arg(short, long, default_value = "table")]
+    output: Format,
+}
+
+/// Which state to restore.
+#[derive(Args)]
+#[group(id = "restore-options")]
+pub struct Options {
+    /// Restore this revision, this time (in UTC unless it has an offset), or this long ago [default: the latest].
+    #[arg(long, value_name = "WHEN", requires = "source")]
+    to: Option<When>,
+    /// Start from the base at this revision, if the newest is damaged.
+    #[arg(long, value_name = "REVISION", requires = "source")]
+    from_base: Option<u64>,
+    #[command(flatten)]
+    pub key: KeyFile,
+}
+
+impl Restore {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let origin = self.options.restore(&self.source, &self.data_dir).await?;
+        if self.output == Format::Json {
+            let time = Instant::from_millis(origin.time_ms).to_string();
+            return output::json(
+                &json!({"restored_from": origin.cluster, "revision": origin.revision, "time": time}),
+            );
+        }
+        output::line(&describe(&origin))?;
+        output::line("Start this node and the empty others, and run `dolmen cluster init --restored`.")
+    }
+}
+
+pub fn describe(origin: &Origin) -> String {
+    let time = Instant::from_millis(origin.time_ms);
+    format!(
+        "Restored revision {} of cluster {}, whose last commit was at {time}.",
+        origin.revision, origin.cluster
+    )
+}
+
+impl Options {
+    /// Makes an empty data directory the seed of a new cluster.
+    pub async fn restore(&self, source: &str, data_dir: &Path) -> anyhow::Result<Origin> {
+        let restored = match Path::new(source).join("FORMAT").exists() {
+            true => self.copy_survivor(Path::new(source), data_dir),
+            false => self.load_archive(&backup::url(source)?, data_dir).await,
+        };
+        restored.context("nothing was restored")
+    }
+
+    async fn load_archive(&self, url: &str, data_dir: &Path) -> anyhow::Result<Origin> {
+        let archive = Archive::open(url, self.key.read()?.as_ref()).await?;
+        let (point, progress) = (self.to.map_or(Point::Latest, Point::from), Progress::default());
+        let directory = DataDirectory::open(data_dir)?;
+        Ok(backup::with_bar(
+            &progress,
+            dolmen_backup::restore(&archive, point, self.from_base, &directory, &progress),
+        )
+        .await?)
+    }
+
+    fn copy_survivor(&self, survivor: &Path, data_dir: &Path) -> anyhow::Result<Origin> {
+        ensure!(
+            self.to.is_none() && self.from_base.is_none(),
+            "a node has one state, so --to and --from-base need a backup"
+        );
+        let (survivor, seed) = (DataDirectory::open(survivor)?, DataDirectory::open(data_dir)?);
+        eprintln!(
+            "warning: what the other nodes acknowledged while this one was behind or cut off is not in it"
+        );
+        Ok(blocking::run(|| dolmen_store::replay::seed_from(&survivor, &seed))?)
+    }
+}
