@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid lint bench bench-etcd bench-sql bench-compaction
+.PHONY: run build test test-druid lint bench bench-etcd bench-sql bench-compaction bench-backup
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -16,13 +16,13 @@ build:
 	$(CARGO) build --locked --release --package dolmen
 
 test:
-	@scripts/setup build python postgres
+	@scripts/setup build python postgres mariadb s3
 	$(CARGO) test --locked --workspace
 	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) tests --ignore tests/druid
 
 # Runs real Druid. ARGS go to pytest.
 test-druid: build
-	@scripts/setup python postgres java
+	@scripts/setup python postgres s3 java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen $(PYTEST) --verbose tests/druid $(ARGS)
 
 lint:
@@ -32,7 +32,7 @@ lint:
 	shellcheck scripts/cargo scripts/demo scripts/setup .ci/run
 	$(PYTHON)/ruff check --no-cache tests
 
-bench: bench-etcd bench-sql bench-compaction
+bench: bench-etcd bench-sql bench-compaction bench-backup
 
 # For each of these, ARGS="--help" lists the options.
 bench-etcd: build
@@ -47,3 +47,7 @@ bench-sql: build
 bench-compaction: build
 	@scripts/setup python java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench.compaction $(ARGS)
+
+bench-backup: build
+	@scripts/setup python postgres
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench.backup $(ARGS)

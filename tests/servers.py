@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dolmen")
 DOLMEN = Path(os.environ.get("DOLMEN_BINARY", ROOT / "target/debug/dolmen")).resolve()
 POSTGRES = (CACHE / "postgres").resolve()
+
+OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true"}
 
 # PostgreSQL does not run as root.
 POSTGRES_USER = "nobody" if os.geteuid() == 0 else None
@@ -58,9 +60,37 @@ def ports():
     raise AssertionError("no ports are free")
 
 
+def command(*arguments, stdin="", **variables):
+    line = [DOLMEN, *map(str, arguments)]
+    return subprocess.run(
+        line, env=OFFLINE | variables, input=stdin, text=True, capture_output=True, check=False
+    )
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def assert_refused(result, cause):
+    assert result.returncode == 1 and cause in result.stderr, result.stderr
+
+
 class Cluster:
-    def __init__(self, directory):
-        self.directory = directory
+    def __init__(self, directory, process):
+        self.directory, self.process = directory, process
+
+    def destroy(self):
+        """Kills every process at once, and deletes every node's data."""
+        nodes = self.nodes()
+        self.process.kill()
+        for node in nodes:
+            with suppress(ProcessLookupError):
+                os.kill(node["pid"], signal.SIGKILL)
+        self.process.wait()
+        for node in nodes:
+            eventually(lambda node=node: is_free(urlsplit(node["grpc"]).port))
+            shutil.rmtree(self.directory / f"node-{node['id']}")
 
     def description(self):
         return json.loads((self.directory / "cluster.json").read_text())
@@ -68,11 +98,16 @@ class Cluster:
     def nodes(self):
         return self.description()["nodes"]
 
-    def run(self, *arguments, stdin=None, nodes=None):
+    def attempt(self, *arguments, stdin="", nodes=None, **variables):
         endpoints = ",".join(node["grpc"] for node in nodes or self.nodes())
-        variables = {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]}
-        command = [DOLMEN, *arguments, "--patience", "60s"]
-        return subprocess.check_output(command, env=variables, input=stdin, text=True)
+        variables |= {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]}
+        return command(*arguments, "--patience", "60s", stdin=stdin, **variables)
+
+    def run(self, *arguments, **options):
+        return succeeded(self.attempt(*arguments, **options))
+
+    def refuses(self, cause, *arguments, **options):
+        assert_refused(self.attempt(*arguments, **options), cause)
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "-o", "json", **options))
@@ -108,13 +143,14 @@ class Cluster:
 
 
 @contextmanager
-def dolmen(parent=None, **variables):
+def dolmen(parent=None, flags=(), binary=DOLMEN, **variables):
     with tempfile.TemporaryDirectory(dir=parent) as directory, ports() as base:
-        command = [DOLMEN, "dev", "--dir", directory, "--base-port", str(base)]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables) as dev:
+        line = [binary, "dev", "--dir", directory, "--base-port", str(base), *map(str, flags)]
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, env=OFFLINE | variables) as dev:
             try:
-                eventually(lambda: Path(directory, "cluster.json").exists() or dev.poll() is not None)
-                yield Cluster(Path(directory))
+                eventually(lambda: Path(directory, "cluster.json").exists() or dev.poll() is not None, 300)
+                assert dev.poll() is None
+                yield Cluster(Path(directory), dev)
             finally:
                 dev.terminate()
 

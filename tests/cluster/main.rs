@@ -6,5 +6,6 @@ mod commands;
 mod dev;
 mod durability;
 mod import;
+mod recovery;
 mod startup;
 mod support;

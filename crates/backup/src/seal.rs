@@ -153,16 +153,16 @@ mod tests {
     #[test]
     fn markers_and_objects_have_golden_bytes() {
         let plain = Seal::new("c0ffee", None);
-        assert_eq!(plain.marker(), "GOLD1");
-        assert_eq!(hex::encode(Bytes::from(plain.close("head", b"hi".into()))), "GOLD2");
-        let key = Key::new(&"k".repeat(32)).unwrap();
-        let marker = "GOLD3";
-        assert_eq!(Seal::new("c0ffee", Some(&key)).marker(), marker);
-        eprintln!(
-            "{}",
-            hex::encode(Bytes::from(Seal::new("c0ffee", Some(&key)).close("head", b"hi".into())))
+        assert_eq!(plain.marker(), "dolmen backup 1\ncluster c0ffee\nkey none\nchecksum b56039fc59c466cf\n");
+        assert_eq!(
+            hex::encode(Bytes::from(plain.close("head", b"hi".into()))),
+            "68692a3063bf75d5a2a403c5e24c508f5331"
         );
-        let object = Bytes::from(hex::decode("GOLD4").unwrap());
+        let key = Key::new(&"k".repeat(32)).unwrap();
+        let marker = "dolmen backup 1\ncluster c0ffee\nkey b2c6c3b1e5936222\nchecksum 85132f0de5a40148\n";
+        assert_eq!(Seal::new("c0ffee", Some(&key)).marker(), marker);
+        let object =
+            Bytes::from(hex::decode("74feaf37dab4861da1043e6aaeb1ed57bc3c61e19bae612b3958b2c3ec32").unwrap());
         let encrypted = Seal::of_marker(marker.as_bytes(), Some(&key)).unwrap();
         assert_eq!(encrypted.open("head", object.clone()).unwrap(), "hi");
         assert!(matches!(encrypted.open("verified", object), Err(Error::Damaged(_))));

@@ -76,7 +76,13 @@ pub async fn diagnose(transaction: &mut Transaction, request: &DiagnoseRequest) 
         match fix {
             Fix::Delete(row) => transaction.delete(&row).await?,
             Fix::Update(row, _, values) => transaction.update(&row, values).await?,
-            Fix::Advance(table, column, last) => transaction.advance_serial(&table, &column, last).await?,
+            Fix::Advance(table, column, last) => {
+                transaction.advance_serial(&table, &column, last).await?;
+                // A serial moves outside any transaction. This gives the fix a commit of its own in history.
+                transaction
+                    .set_setting("doctor.last_serial_fix", Some(&format!("{} {last} {now}", table.name)))
+                    .await?;
+            }
         }
     }
     crate::record(transaction, &request.audit, "doctor", &request.datasource, json!(response.counts)).await?;

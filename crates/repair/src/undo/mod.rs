@@ -5,29 +5,26 @@
 
 mod rules;
 mod scope;
+mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
-use dolmen_druid::segments::{LAST_UPDATED, touched};
 use dolmen_druid::tables::BATCH_ROWS;
-use dolmen_druid::{Result, input, values};
-use dolmen_model::layout::{RULES, SEGMENTS, SUPERVISORS};
+use dolmen_druid::{Result, input};
 use dolmen_proto::{UndoRequest, UndoResponse, UndoneTable};
-use dolmen_store::{Error as StoreError, Row, Table, Transaction, Value, Values};
+use dolmen_store::{Row, Table, Transaction, Value};
 use serde_json::json;
 use xxhash_rust::xxh3::Xxh3;
 
 use self::rules::Outlook;
 use self::scope::{Scope, Target, Verdict};
+use self::write::Blocked;
 use crate::edits::{Edit, Kind};
 
 /// How an undo's own commit says that it arrived.
 pub const INTERFACE: &str = "undo";
-
-const CONFLICTS_MAX: usize = 1000;
-const KILLED_MAX: usize = 10_000;
 
 /// Orders the edits of one row. Within a commit, a table's rows change before it is dropped, and its
 /// successor's after that, whatever the order in which the change table has them.
@@ -58,6 +55,7 @@ struct Undo<'a> {
     tables: BTreeMap<String, UndoneTable>,
     warnings: BTreeSet<String>,
     outlook: Outlook,
+    blocked: Vec<Blocked<'a>>,
     /// The highest number put back in each serial column.
     serials: BTreeMap<(String, String), (Arc<Table>, i64)>,
     has_changed_compaction: bool,
@@ -72,6 +70,7 @@ pub async fn undo(transaction: &mut Transaction, request: &UndoRequest) -> Resul
         tables: BTreeMap::new(),
         warnings: BTreeSet::new(),
         outlook: Outlook::new(&scope.reader)?,
+        blocked: Vec::new(),
         serials: BTreeMap::new(),
         has_changed_compaction: false,
     };
@@ -82,6 +81,7 @@ pub async fn undo(transaction: &mut Transaction, request: &UndoRequest) -> Resul
             undo.take_steps(transaction, &scope, &traces, removes).await?;
         }
     }
+    undo.take_blocked(transaction).await?;
     for ((_, column), (table, highest)) in &undo.serials {
         transaction.advance_serial(table, column, *highest).await?;
     }
@@ -107,7 +107,7 @@ fn key_to_undo(scope: &Scope, edit: &Edit) -> Result<Option<Vec<Value>>> {
     row.map(|row| scope.target(edit).key_of(row)).transpose()
 }
 
-impl Undo<'_> {
+impl<'a> Undo<'a> {
     fn report(&mut self, target: &Target) -> &mut UndoneTable {
         let new = || UndoneTable { table: target.name.clone(), ..Default::default() };
         self.tables.entry(target.name.clone()).or_insert_with(new)
@@ -176,7 +176,7 @@ impl Undo<'_> {
     async fn take_steps(
         &mut self,
         transaction: &mut Transaction,
-        scope: &Scope<'_>,
+        scope: &'a Scope<'_>,
         traces: &HashMap<u128, Trace>,
         removes: bool,
     ) -> Result<()> {
@@ -200,7 +200,7 @@ impl Undo<'_> {
         &mut self,
         transaction: &mut Transaction,
         scope: &Scope<'_>,
-        batch: Vec<Step<'_>>,
+        batch: Vec<Step<'a>>,
     ) -> Result<()> {
         let Some(table) = batch.first().map(|step| step.target.table.clone()) else { return Ok(()) };
         if self.request.apply && !table.is_dropped() {
@@ -212,128 +212,8 @@ impl Undo<'_> {
                 true => transaction.get_for_update(&table, &step.key).await?,
                 false => scope.reader.get(&table, &step.key)?,
             };
-            self.take(transaction, &step, current).await?;
+            self.take(transaction, step, current).await?;
         }
         Ok(())
-    }
-
-    async fn take(
-        &mut self,
-        transaction: &mut Transaction,
-        step: &Step<'_>,
-        current: Option<Row>,
-    ) -> Result<()> {
-        let Step { target, key, before, trace } = step;
-        let found = current.as_ref().map(|row| row.fingerprint(target.ignored()));
-        if found == trace.before
-            || target.is(&RULES) && before.is_none() && self.outlook.is_first_default(key)
-        {
-            return Ok(());
-        }
-        if found != trace.after {
-            self.note_conflict(
-                step,
-                if found.is_some() { "has been changed again" } else { "has been deleted" },
-            );
-            if !self.request.overwrite {
-                return Ok(());
-            }
-        }
-        let table = self.table_for_writing(transaction, target).await?;
-        for column in
-            before.iter().flat_map(|row| &row.table().columns).filter(|it| !table.has_column(&it.name))
-        {
-            self.warnings.insert(format!(
-                "{} no longer has column {}; add it, and undo again",
-                target.name, column.name
-            ));
-        }
-        if self.request.apply {
-            match self.write(transaction, &table, step, current.as_ref()).await {
-                Err(error @ StoreError::DuplicateKey { .. }) => {
-                    self.note_conflict(step, &format!("cannot be put back: {error}"));
-                    return Ok(());
-                }
-                written => written?,
-            }
-        }
-        self.note_done(step, current.as_ref());
-        Ok(())
-    }
-
-    async fn write(
-        &mut self,
-        transaction: &mut Transaction,
-        table: &Arc<Table>,
-        step: &Step<'_>,
-        current: Option<&Row>,
-    ) -> Result<(), StoreError> {
-        self.has_changed_compaction |= table.schema == dolmen_compaction::SCHEMA;
-        let Some(before) = &step.before else {
-            return transaction.delete(current.expect("it differs from no row")).await;
-        };
-        let mut values: Values = Vec::new();
-        for column in table.columns.iter().filter(|column| before.table().has_column(&column.name)) {
-            let value = before.value(&column.name)?;
-            if let (true, Value::Integer(number)) = (column.serial, &value) {
-                let entry = self.serials.entry((step.target.name.clone(), column.name.clone()));
-                let (_, highest) = entry.or_insert((table.clone(), *number));
-                *highest = *number.max(highest);
-            }
-            // A value that is the same is not written again, which for a payload would copy it.
-            let is_kept = current.map_or(Ok(false), |row| {
-                row.value(&column.name).map(|own| own == value || column.name == step.target.ignored())
-            });
-            values.extend((!is_kept?).then_some((column.name.as_str(), value)));
-        }
-        if !step.target.suffix.is_empty() && table.has_column(LAST_UPDATED) {
-            let latest = [Some(before), current]
-                .into_iter()
-                .flatten()
-                .filter_map(|row| touched(row, input::now(transaction)));
-            values.extend(latest.max());
-        }
-        match current {
-            Some(row) => transaction.update(row, values).await,
-            None => transaction.insert(table, values).await.map(drop),
-        }
-    }
-
-    fn note_conflict(&mut self, step: &Step, what: &str) {
-        self.report(step.target).changed_again += 1;
-        if self.response.changed_again.len() < CONFLICTS_MAX {
-            self.response.changed_again.push(format!(
-                "row {:.300} of {} {what:.300}",
-                values::key_text(&step.key),
-                step.target.name
-            ));
-        }
-    }
-
-    fn note_done(&mut self, step: &Step, current: Option<&Row>) {
-        let Step { target, key, before, trace } = step;
-        let report = self.report(target);
-        match (before, current) {
-            (None, _) => report.removed += 1,
-            (_, None) => report.restored += 1,
-            _ => report.reverted += 1,
-        }
-        let is_used = |row: &Row| row.boolean("used").unwrap_or(false);
-        if target.is(&RULES) {
-            self.outlook.set_rules(key, before.as_ref());
-        } else if target.is(&SUPERVISORS) {
-            self.warnings.insert(
-                "an Overlord reads supervisors only when it starts to lead, so restart it afterwards".into(),
-            );
-        } else if let Some(before) = before.as_ref().filter(|_| target.is(&SEGMENTS)) {
-            if is_used(before) && !current.is_some_and(is_used) {
-                self.outlook.revive(before);
-            }
-            if trace.was_killed && current.is_none() {
-                self.response.killed_count += 1;
-                let has_room = self.response.killed_segments.len() < KILLED_MAX;
-                self.response.killed_segments.extend(has_room.then(|| values::key_text(key)));
-            }
-        }
     }
 }

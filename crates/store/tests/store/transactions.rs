@@ -185,3 +185,20 @@ async fn old_changes_are_trimmed_and_a_cursor_into_them_gets_an_error() {
         ["old", "new"]
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn history_over_its_budget_is_trimmed_but_for_its_last_day() {
+    let cluster = TestCluster::start(1).await;
+    let store = &cluster.stores[0];
+    let table = items(store, "items").await;
+    let half = || vec![0; testing::HISTORY_BYTES as usize / 2 + 1].into();
+    let mut revisions = Vec::new();
+    for hours in [0, 0, 12, 12, 12, 30] {
+        assert_eq!(read(store).await.trimmed().0, 0);
+        cluster.shift_clocks(hours * 3_600_000);
+        revisions.push(put(store, &table, vec![("id", 1.into()), ("payload", half())]).await);
+    }
+    eventually(async || read(store).await.trimmed().0 >= revisions[1]).await;
+    let reader = read(store).await;
+    assert!(reader.history_bytes() > testing::HISTORY_BYTES && reader.trimmed().0 < revisions[2]);
+}
