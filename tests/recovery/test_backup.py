@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import queue
 import signal
 import subprocess
 import threading
@@ -190,8 +191,9 @@ def test_a_restore_is_killed_at_each_step(cluster, s3, tmp_path):
 
         # First at each request and answer. Then ever later after the last, while the nodes form a cluster.
         for step in itertools.count(1):
-            killed = kill_at(relay, step, lambda: [dev.pid])
-            dev = start()
+            started = queue.Queue()
+            killed = kill_at(relay, step, lambda started=started: [started.get().pid])
+            started.put(dev := start())
             eventually(lambda killed=killed: killed.is_set() or (tmp_path / "node-2.log").exists())
             dev.kill()
             dev.wait()
@@ -206,6 +208,7 @@ def test_a_restore_is_killed_at_each_step(cluster, s3, tmp_path):
                 time.sleep(delay)
                 assert dev.poll() is None
                 dev.kill()
+        (tmp_path / "cluster.json").unlink(missing_ok=True)
         with subprocess.Popen(line[:-2], env=servers.OFFLINE, stdout=subprocess.DEVNULL) as dev:
             try:
                 new = servers.Cluster(tmp_path, dev)

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use crate::engine::Points;
 use crate::schema::PRIMARY;
-use crate::{Batch, Direction, KeyRange, Page, Snapshot, Space, key, record};
+use crate::{Batch, Direction, KeyRange, Page, Snapshot, Space, Walk, key, record};
 
 /// A source of keys. It may say that a key is deleted, which hides the layers below.
 pub(crate) enum Layer<'a> {
@@ -233,5 +233,9 @@ impl Snapshot for Pending<'_> {
             rest = page.cut_at.map(|key| range.past(&key, direction));
         }
         Ok(Page { pairs, cut_at: None })
+    }
+
+    fn walk(&self, _: Space, _: &KeyRange) -> Box<dyn Walk + '_> {
+        unreachable!("only readers walk, and none reads a batch that has yet to be written")
     }
 }

@@ -44,13 +44,13 @@ mod value;
 
 pub use command::Actor;
 pub use engine::rocks::RocksEngine;
-pub use engine::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space};
+pub use engine::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};
 pub use environment::{Clock, Environment, Retention, SystemClock};
 pub use error::{Error, Result};
 pub use machine::TableMachine;
 pub use protocol::NodeReport;
 pub use read::changes::{Changes, CommitInfo, Event, FeedPosition, RowChange};
-pub use read::{Access, Cursor, Field, Query, Reader, Row, StoredPayload};
+pub use read::{Access, Cursor, Field, Lent, Query, Reader, Row, StoredPayload, Sweep, SweptRow, Visit};
 pub use request::{DEADLINE_HORIZON, Receipt, Request};
 pub use schema::{Column, Declared, Index, Sequence, Table, TableSpec, Type};
 pub use store::{Consistency, Counters, Store};

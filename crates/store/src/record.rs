@@ -30,13 +30,13 @@ pub(crate) enum Cell {
 
 /// A [`Cell`] whose text has been neither copied nor checked. It has the same encoding.
 #[derive(Deserialize)]
-enum RawCell<'a> {
+pub(crate) enum RawCell<'a> {
     Inline(#[serde(borrow)] RawValue<'a>),
     Payload(Payload),
 }
 
 #[derive(Deserialize)]
-enum RawValue<'a> {
+pub(crate) enum RawValue<'a> {
     Boolean(bool),
     Integer(i64),
     Text(&'a [u8]),
@@ -46,14 +46,22 @@ enum RawValue<'a> {
 
 impl RawCell<'_> {
     fn into_cell(self) -> io::Result<Cell> {
-        Ok(Cell::Inline(match self {
-            RawCell::Payload(payload) => return Ok(Cell::Payload(payload)),
-            RawCell::Inline(RawValue::Boolean(value)) => value.into(),
-            RawCell::Inline(RawValue::Integer(number)) => number.into(),
-            RawCell::Inline(RawValue::Text(text)) => str::from_utf8(text).map_err(damaged)?.into(),
-            RawCell::Inline(RawValue::Bytes(bytes)) => bytes.to_vec().into(),
-            RawCell::Inline(RawValue::Null) => Value::Null,
-        }))
+        match self {
+            RawCell::Payload(payload) => Ok(Cell::Payload(payload)),
+            RawCell::Inline(value) => value.to_value().map(Cell::Inline),
+        }
+    }
+}
+
+impl RawValue<'_> {
+    pub fn to_value(&self) -> io::Result<Value> {
+        Ok(match *self {
+            RawValue::Boolean(value) => value.into(),
+            RawValue::Integer(number) => number.into(),
+            RawValue::Text(text) => str::from_utf8(text).map_err(damaged)?.into(),
+            RawValue::Bytes(bytes) => bytes.to_vec().into(),
+            RawValue::Null => Value::Null,
+        })
     }
 }
 
@@ -90,6 +98,11 @@ impl Payload {
             }
             self.checked(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
         })
+    }
+
+    /// Returns the key of its one chunk, unless it has none or several.
+    pub fn only_key(self, row: &[u8]) -> Option<Bytes> {
+        (1..=CHUNK_BYTES).contains(&(self.length as usize)).then(|| key::payload(row, self.token, 0))
     }
 
     pub fn checked(self, bytes: Bytes) -> io::Result<Bytes> {

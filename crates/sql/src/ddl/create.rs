@@ -285,7 +285,7 @@ impl Definer<'_> {
             let (mut rows, mut bytes) = (Vec::new(), 0);
             has_more = results.fetch(|row| {
                 let row =
-                    row.into_iter().chain([Datum::Null]).map(Datum::loaded).collect::<Result<Vec<_>>>()?;
+                    row.drain(..).chain([Datum::Null]).map(Datum::loaded).collect::<Result<Vec<_>>>()?;
                 bytes += row.iter().map(Datum::weight).sum::<usize>();
                 rows.push(row);
                 Ok(rows.len() < BATCH_ROWS && bytes < 4 << 20)

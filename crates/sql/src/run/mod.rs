@@ -12,6 +12,7 @@ pub mod modify;
 mod rows;
 mod scan;
 mod sort;
+mod sweep;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -175,7 +176,21 @@ struct Source {
     plan: Box<dyn Fn(&Statement) -> &Plan + Send + Sync>,
 }
 
-type Opened<'a> = Option<Rows<'a>>;
+enum Opened<'a> {
+    NotYet,
+    Rows(Rows<'a>),
+    Sweep(sweep::Sweep<'a>),
+}
+
+impl Source {
+    fn open(&self) -> Result<Opened<'_>> {
+        let (frame, plan) = (self.context.frame(), (self.plan)(&self.statement));
+        if self.statement.writes() {
+            return frame.open(plan).map(Opened::Rows);
+        }
+        frame.sweep(plan)?.map_or_else(|| frame.open_to_send(plan).map(Opened::Rows), |it| Ok(Opened::Sweep(it)))
+    }
+}
 
 self_cell::self_cell!(
     struct Running {
@@ -205,13 +220,13 @@ impl Cursor {
                 (None, Body::Query(plan)) => plan,
             });
         Cursor {
-            running: Some(Running::new(Source { statement, context, plan }, |_| None)),
+            running: Some(Running::new(Source { statement, context, plan }, |_| Opened::NotYet)),
             has_given_rows: false,
         }
     }
 
     /// Gives rows to `take` until that returns false. Returns whether there may be more.
-    pub fn fetch(&mut self, mut take: impl FnMut(Row) -> Result<bool>) -> Result<bool> {
+    pub fn fetch(&mut self, mut take: impl FnMut(&mut Row) -> Result<bool>) -> Result<bool> {
         let Some(running) = &mut self.running else { return Ok(false) };
         let has_given_rows = &mut self.has_given_rows;
         let has_more = running.with_dependent_mut(|source, opened| {
@@ -222,18 +237,24 @@ impl Cursor {
                 compute(is_light, || {
                     // Until the first row, a sort may have dropped what it had read. After it, no step has.
                     if !*has_given_rows {
-                        let (frame, plan) = (source.context.frame(), (source.plan)(&source.statement));
-                        let writes = source.statement.writes();
-                        *opened = Some(if writes { frame.open(plan) } else { frame.open_to_send(plan) }?);
+                        *opened = source.open()?;
                     }
-                    for row in opened.iter_mut().flatten() {
-                        let row = row?;
+                    let mut take = |row: &mut Row| {
                         *has_given_rows = true;
-                        if !take(row)? {
-                            return Ok(true);
+                        take(row)
+                    };
+                    match opened {
+                        Opened::NotYet => unreachable!("it is open from before its first row"),
+                        Opened::Sweep(sweep) => sweep.fetch(take),
+                        Opened::Rows(rows) => {
+                            for row in rows {
+                                if !take(&mut row?)? {
+                                    return Ok(true);
+                                }
+                            }
+                            Ok(false)
                         }
                     }
-                    Ok(false)
                 })
             };
             match pull(source.statement.is_light) {

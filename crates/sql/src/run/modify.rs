@@ -148,7 +148,7 @@ impl<'a> Writer<'a> {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             has_more = source.fetch(|row| {
                 bytes += row.iter().map(Datum::weight).sum::<usize>();
-                batch.push(row);
+                batch.push(std::mem::take(row));
                 Ok(batch.len() < batch_rows && bytes < BATCH_BYTES)
             })?;
             self.context.session.check_interrupt()?;

@@ -76,18 +76,18 @@ impl Results {
     }
 
     /// Gives rows to `take` until that returns false. Returns whether there may be more.
-    pub fn fetch(&mut self, mut take: impl FnMut(Row) -> Result<bool>) -> Result<bool> {
+    pub fn fetch(&mut self, mut take: impl FnMut(&mut Row) -> Result<bool>) -> Result<bool> {
         if self.left == 0 {
             return Ok(false);
         }
-        let mut take = |row| {
+        let mut take = |row: &mut Row| {
             self.left -= 1;
             Ok::<_, crate::error::Error>(take(row)? && self.left > 0)
         };
         let has_more = match &mut *self.source.lock() {
             Source::Running(cursor) => cursor.fetch(take)?,
             Source::Ready(rows) => {
-                rows.map(&mut take).find(|wants_more| !matches!(wants_more, Ok(true))).transpose()?.is_some()
+                rows.map(|mut row| take(&mut row)).find(|wants_more| !matches!(wants_more, Ok(true))).transpose()?.is_some()
             }
         };
         Ok(has_more && self.left > 0)

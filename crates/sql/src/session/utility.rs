@@ -294,7 +294,7 @@ impl Session {
             let (start, mut count) = (std::time::Instant::now(), 0);
             if let Outcome::Rows(mut results) = self.run_query(portal).await? {
                 results.fetch(|row| {
-                    row.into_iter()
+                    row.drain(..)
                         .try_for_each(|value| value.loaded().map(drop))
                         .map(|()| count += 1)
                         .and(Ok(true))

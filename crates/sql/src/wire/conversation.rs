@@ -394,11 +394,13 @@ impl<'a> Conversation<'a> {
         loop {
             let output = &mut self.socket.output;
             let has_more = results.fetch(|row| {
-                let row = row.into_iter().map(Datum::loaded).collect::<Result<Row>>()?;
+                for value in row.iter_mut().filter(|value| matches!(value, Datum::Stored(_))) {
+                    *value = std::mem::take(value).loaded()?;
+                }
                 let weight = row.iter().map(Datum::weight).sum();
                 text::check_size(weight)?;
                 dolmen_raft::blocking::run_if(weight > 8 * FLUSH_BYTES, || {
-                    Socket::send_with(output, kind, |out| write(&row, out))
+                    Socket::send_with(output, kind, |out| write(row, out))
                 });
                 count += 1;
                 Ok(count < rows_max && output.len() < FLUSH_BYTES)

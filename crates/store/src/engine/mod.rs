@@ -90,6 +90,21 @@ pub trait Snapshot: Send + Sync {
 
     /// Returns a page of about `limit` pairs, or fewer if they are large.
     fn scan(&self, space: Space, range: &KeyRange, direction: Direction, limit: usize) -> io::Result<Page>;
+
+    /// Returns a walk over a range, which is nowhere until it seeks.
+    fn walk(&self, space: Space, range: &KeyRange) -> Box<dyn Walk + '_>;
+}
+
+/// Goes up through keys, and lends each pair without copying it.
+pub trait Walk {
+    /// Moves to the first key that is not less than this one.
+    fn seek(&mut self, key: &[u8]);
+
+    /// Moves to the next key. The walk must be at one.
+    fn step(&mut self);
+
+    /// Returns the key and the value that it is at, unless it is past the end.
+    fn pair(&self) -> io::Result<Option<(&[u8], &[u8])>>;
 }
 
 /// Keys with their new values, `None` being a deletion.

@@ -14,11 +14,11 @@ use dolmen_raft::{blocking, files};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, ErrorKind,
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator, ErrorKind,
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use super::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space};
+use super::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};
 use crate::error::damaged;
 
 const POINTER_FILE: &str = "CURRENT";
@@ -194,10 +194,7 @@ impl Snapshot for RocksSnapshot {
 
     fn scan(&self, space: Space, range: &KeyRange, direction: Direction, limit: usize) -> io::Result<Page> {
         blocking::run_if(limit > KEYS_INLINE_MAX, || {
-            let mut options = ReadOptions::default();
-            options.set_iterate_range(range.start.to_vec()..range.end.to_vec());
-            let mut iterator =
-                self.borrow_dependent().raw_iterator_cf_opt(self.borrow_owner().family(space), options);
+            let mut iterator = self.iterator(space, range);
             match direction {
                 Direction::Ascending => iterator.seek_to_first(),
                 Direction::Descending => iterator.seek_to_last(),
@@ -221,6 +218,35 @@ impl Snapshot for RocksSnapshot {
             iterator.status().map_err(io::Error::other)?;
             Ok(page)
         })
+    }
+
+    fn walk(&self, space: Space, range: &KeyRange) -> Box<dyn Walk + '_> {
+        Box::new(self.iterator(space, range))
+    }
+}
+
+impl RocksSnapshot {
+    fn iterator(&self, space: Space, range: &KeyRange) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(range.start.to_vec()..range.end.to_vec());
+        self.borrow_dependent().raw_iterator_cf_opt(self.borrow_owner().family(space), options)
+    }
+}
+
+impl Walk for DBRawIterator<'_> {
+    fn seek(&mut self, key: &[u8]) {
+        DBRawIterator::seek(self, key);
+    }
+
+    fn step(&mut self) {
+        self.next();
+    }
+
+    fn pair(&self) -> io::Result<Option<(&[u8], &[u8])>> {
+        match self.item() {
+            None => self.status().map(|()| None).map_err(io::Error::other),
+            pair => Ok(pair),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ pub mod changes;
 mod cursor;
 mod query;
 mod row;
+mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,6 +16,7 @@ pub use self::cursor::Cursor;
 pub(crate) use self::query::check_operand;
 pub use self::query::{Access, Query};
 pub use self::row::{Field, Row, StoredPayload};
+pub use self::sweep::{Lent, Sweep, SweptRow, Visit};
 use crate::catalog::Catalog;
 use crate::engine::Points;
 use crate::layers::{Layer, Layers};

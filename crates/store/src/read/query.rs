@@ -8,7 +8,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::schema::{IndexId, PRIMARY};
-use crate::{Direction, Error, KeyRange, Result, Table, Value, key};
+use crate::{Direction, Error, KeyRange, Result, Table, Type, Value, key};
 
 /// The rows of one table that meet every one of some comparisons. NULL meets none.
 #[derive(Clone)]
@@ -246,6 +246,17 @@ pub struct Access {
 }
 
 impl Plan {
+    /// Returns whether it reads a whole table, or all rows on one side of a flag, in the order of their keys.
+    pub fn is_broad(&self, table: &Table) -> bool {
+        let is_flag = |columns: &[usize]| matches!(columns, &[it] if table.columns[it].r#type == Type::Boolean);
+        let fixed = match table.index(self.index) {
+            None => 0,
+            Some(index) if is_flag(&index.columns) && !index.unique => 1,
+            Some(_) => return false,
+        };
+        self.score.fixed == fixed && !self.score.has_range && self.parts.len() == 1
+    }
+
     pub fn access(&self, table: &Table) -> Access {
         let own = table.index(self.index).map(|index| &index.columns[..]).unwrap_or_default();
         let narrowing = self.score.fixed + usize::from(self.score.has_range);
