@@ -22,8 +22,9 @@ async fn a_backup_is_restored_on_one_node_and_reaches_the_others() {
     new.start(2);
     new.refuses(&["cluster", "init", "--new"], "pass --restored");
     assert_refused(
-        new.command(&["config", "get", "value"]).env("DOLMEN_PATIENCE", "0s"),
-        "belongs to no cluster",
+        new.command(&["config", "get", "value", "--endpoints", &new.endpoint(2)])
+            .env("DOLMEN_PATIENCE", "0s"),
+        "holds a restored state",
     );
 
     let output =
@@ -49,7 +50,10 @@ async fn a_cluster_is_rebuilt_from_its_last_node() {
         fs::remove_dir_all(cluster.data_dir(lost)).unwrap();
         cluster.start(lost);
     }
-    assert!(cluster.ok(&["cluster", "rebuild", "--dry-run"]).contains("may be lost"));
+    cluster.kill(survivor);
+    cluster.start(survivor);
+    let outlook = cluster.ok(&["cluster", "rebuild", "--dry-run"]);
+    assert!(outlook.contains("may be lost") && !outlook.contains("1970-"), "{outlook}");
     cluster.refuses(&["cluster", "rebuild"], "pass --yes");
     assert!(cluster.ok(&["cluster", "rebuild", "--yes"]).contains(TOKEN));
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import threading
@@ -63,6 +64,7 @@ def test_a_restored_cluster_is_a_new_one_that_leaves_the_world_alone(cluster, tm
     good, good_revision, good_time = contents(cluster), revision(cluster), datetime.now(UTC).isoformat()
     time.sleep(0.01)
     sql(cluster, "DROP TABLE druid_segments")
+    cluster.run("compaction", "terminate", "events")
     await_backup(cluster)
     old = cluster.json("cluster", "status")["cluster_id"], cluster.description()["token"]
     cluster.process.terminate()
@@ -83,6 +85,7 @@ def test_a_restored_cluster_is_a_new_one_that_leaves_the_world_alone(cluster, tm
     with restored(tmp_path) as new:
         new.run("undo", "--since", good_revision + 1, "--yes")
         assert len(contents(new)["druid_segments"]) == len(good["druid_segments"])
+        assert "suspended" in new.run("compaction", "list").lower()
     assert files(tmp_path) == archive
     assert_refused(
         command("dev", "--dir", cluster.directory, "--restore", tmp_path), "already holds a cluster"
@@ -231,4 +234,33 @@ def test_a_survivors_directory_is_restored(cluster):
     cluster.process.wait()
     succeeded(command("restore", survivor, "--data-dir", cluster.directory / "seed"))
     with restored(survivor, "--nodes", "1") as new:
-        assert contents(new) == expected
+        # A node with peers would by now have given them up.
+        time.sleep(3.5)
+        assert (sql(new, "SELECT 1"), contents(new)) == ([(1,)], expected)
+
+
+def test_a_survivor_that_has_lost_its_state_is_refused(tmp_path):
+    with servers.dolmen(flags=["--nodes", "1"], DOLMEN_SNAPSHOT_ENTRIES="20") as cluster:
+        with load(cluster):
+            eventually(lambda: cluster.json("cluster", "status")["nodes"][0]["purged_revision"])
+        cluster.process.terminate()
+        cluster.process.wait()
+        shutil.rmtree(cluster.directory / "node-1/state")
+        assert_refused(command("restore", cluster.directory / "node-1", "--data-dir", tmp_path), "is damaged")
+
+
+def test_dev_never_deletes_what_it_did_not_make(tmp_path):
+    (tmp_path / "node-7").mkdir()
+    for _ in range(2):
+        assert_refused(command("dev", "--dir", tmp_path, "--restore", "nowhere"), "did not make it")
+    assert [it.name for it in tmp_path.iterdir()] == ["node-7"]
+
+
+def test_a_base_under_another_name_of_the_archive_leaves_no_gap(cluster, tmp_path):
+    cluster.run("backup", "start", tmp_path.as_uri(), "--wait")
+    with load(cluster):
+        await_backup(cluster)
+        for _ in range(5):
+            cluster.run("backup", "create", tmp_path.as_uri() + "/")
+    await_backup(cluster)
+    assert len(cluster.json("backup", "list")) == 1

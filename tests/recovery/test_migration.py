@@ -86,6 +86,8 @@ def test_verify_names_each_kind_of_difference_and_changes_nothing(cluster, postg
         for it in ["the cluster lacks row new", "has another used", "the source lacks row"]
     )
     assert contents(cluster) == before
+    sql(postgres, "DROP TABLE druid_rules")
+    cluster.refuses(f"differ in {3 + len(before['druid_rules'])} rows", "import", postgres, "--verify")
 
 
 def test_a_source_that_is_being_written_is_read_at_one_instant(cluster, postgres):

@@ -192,3 +192,29 @@ def test_a_row_whose_unique_value_has_been_taken_stays_as_it_is(cluster):
     before = contents(cluster)
     assert counts(cluster.json("undo", mistake, "--yes"), "t") == {"changed_again": 2}
     assert contents(cluster) == before
+
+
+def test_an_import_and_what_followed_a_dropped_table_are_left_alone(cluster):
+    cluster.run("import", SAMPLE)
+    cluster.run("offsets", "reset", "orders", "-", stdin='{"type": "object", "object": 1}')
+    before = contents(cluster, MOVED_ON)
+    sql(cluster, "CREATE TABLE scratch AS SELECT 1 AS one")
+    sql(cluster, "DROP TABLE druid_segments, druid_datasource, druid_rules, scratch")
+    assert "--include imports,offsets" in cluster.run("undo", "--since", "1h", "--yes")
+    assert contents(cluster, MOVED_ON) == before
+
+
+def test_segments_that_were_made_to_look_old_are_safe_from_a_kill_again(cluster):
+    publish(cluster, segment(1))
+    [(stamp,)] = sql(cluster, "SELECT used_status_last_updated FROM druid_segments")
+    sql(cluster, "UPDATE druid_segments SET used_status_last_updated = '1970-01-01T00:00:00.000Z'")
+    cluster.run("undo", revision(cluster), "--yes")
+    assert sql(cluster, "SELECT used_status_last_updated > %s FROM druid_segments", stamp) == [(True,)]
+
+
+def test_a_slip_is_not_taken_for_an_empty_history(cluster):
+    publish(cluster, segment(1))
+    cluster.refuses("is in the future", "undo", "--since", "2999-01-01", "--yes")
+    cluster.refuses("an age needs a unit", "history", "--since", "300")
+    cluster.refuses("later than until", "history", "--since", "now", "--until", "1h")
+    assert 'named "Orders"' in cluster.run("undo", "--since", "1h", "-d", "Orders")

@@ -72,6 +72,13 @@ pub async fn start(
     key: Option<&Key>,
     request: &StartBackupRequest,
 ) -> Result<()> {
+    if key.is_none() && Plan::read(&transaction.reader().await?).is_some_and(|plan| plan.is_encrypted) {
+        return Err(Error::Refused(
+            "the last backup was encrypted, and this node has no --backup-key-file; to go on without encryption, run \
+             `dolmen backup stop` first"
+                .into(),
+        ));
+    }
     claim(store, &request.url, key).await?;
     let period = |seconds: u32, default_ms| if seconds == 0 { default_ms } else { 1000 * u64::from(seconds) };
     let plan = Plan {
@@ -103,11 +110,17 @@ pub async fn create(
     let reader = store.read(Consistency::Linearizable).await?;
     let continuous = url(store, &reader);
     let url = Some(&request.url).filter(|url| !url.is_empty()).or(continuous.as_ref());
-    let url = url.ok_or_else(|| Error::Refused("no backup has been started, so a URL is required".into()))?;
+    let url = url.ok_or_else(|| {
+        Error::Refused("this cluster has no continuous backup, so a URL is required".into())
+    })?;
     let (archive, head) = claim(store, url, key).await?;
     let taken = base::take(store, &archive, request.full).await?;
-    // The leader writes the head of the archive that it ships to.
-    if Some(url) != continuous.as_ref() {
+    if Some(url) == continuous.as_ref() {
+        // The leader writes the head of the archive that it ships to.
+    } else if continuous.is_some() && head.as_ref().is_some_and(|head| head.last_command.is_some()) {
+        // This may be that archive under another name, whose log must not be skipped.
+        ship::ship(store, &archive, Some(taken)).await?;
+    } else {
         let revision = taken.name.revision;
         let head = Head {
             revision,
@@ -158,7 +171,7 @@ pub fn status(
         status.restorable_revision = head.restorable();
         status.lag_seconds = head.is_whole().then(|| (store.now_ms() - head.until_ms).max(0) as f64 / 1000.0);
         status.last_base = head.base.map(|(base, _)| time(base.taken_ms));
-        status.last_verified = note.verified_ms.map(time);
+        status.last_verified = note.verified_ms.filter(|_| plan.verify_every_ms > 0).map(time);
     }
     status.state = match status.lag_seconds {
         _ if !status.problems.is_empty() => FAILING,

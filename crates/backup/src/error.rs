@@ -19,7 +19,7 @@ pub enum Error {
     #[error("the backup storage failed: {0}")]
     Storage(String),
     /// The local disk failed.
-    #[error("{0}")]
+    #[error(transparent)]
     Disk(#[from] std::io::Error),
     /// The cluster failed.
     #[error(transparent)]

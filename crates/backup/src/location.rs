@@ -27,7 +27,10 @@ pub(crate) fn open(text: &str, creates: bool) -> Result<Arc<dyn ObjectStore>> {
     let refusal = |cause: &str| Error::Refused(format!("the backup URL is not valid: {cause}"));
     let url = Url::parse(text).map_err(|_| refusal(EXPECTED))?;
     let options: Options = url.query_pairs().into_owned().collect();
-    if url.password().is_some() || options.keys().any(|name| name != "endpoint" && name != "region") {
+    if url.password().is_some()
+        || options.values().any(|value| value.contains('@'))
+        || options.keys().any(|name| name != "endpoint" && name != "region")
+    {
         return Err(refusal(
             "its only options are endpoint and region; credentials come from the environment",
         ));

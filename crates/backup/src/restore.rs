@@ -10,7 +10,6 @@ use dolmen_store::replay::{Replay, time_of};
 use futures::{StreamExt, stream};
 
 use crate::layout::{self, BaseName, LOG, RunName};
-use crate::service::IDLE_INTERVAL;
 use crate::{Archive, Error, Result, base};
 
 const RUNS_IN_FLIGHT: usize = 16;
@@ -109,8 +108,6 @@ impl Route {
                 )));
             }
             Point::Latest => {}
-            // An idle cluster notes only so often that nothing has changed.
-            Point::Time(time_ms) if time_ms <= span.until_ms + IDLE_INTERVAL.as_millis() as i64 => {}
             _ => {
                 return Err(Error::Refused(format!(
                     "the archive ends at {reach}; leave out --to to restore that"

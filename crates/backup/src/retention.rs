@@ -30,8 +30,9 @@ pub(crate) async fn expire(archive: &Archive, horizon_ms: i64, now_ms: i64) -> R
     let mut unneeded = Vec::new();
     for piece in archive.list(PIECES).await? {
         let name = String::from(piece.location);
-        let is_stray = piece.last_modified.timestamp_millis() < now_ms - UPLOAD_MS_MAX;
-        if !needed.contains(&name) && (is_stray || freed.contains(&name)) {
+        // A piece that an expired base had is free at once, unless it has been sent again.
+        let sent_before_ms = if freed.contains(&name) { oldest.taken_ms } else { now_ms - UPLOAD_MS_MAX };
+        if !needed.contains(&name) && piece.last_modified.timestamp_millis() < sent_before_ms {
             unneeded.push(name);
         }
     }

@@ -21,8 +21,11 @@ pub(crate) const SUBJECT: &str = "backup";
 
 const SHIP_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Even with nothing to ship, the head is written this often, which also finds out that the storage has failed.
-pub(crate) const IDLE_INTERVAL: Duration = Duration::from_secs(10);
+/// Even with nothing to ship, the head is written this often, since it says up to which instant the archive is whole.
+const IDLE_INTERVAL: Duration = Duration::from_millis(1500);
+
+/// How often a follower checks that it could take over.
+const STAND_BY_INTERVAL: Duration = Duration::from_secs(10);
 
 const PLAN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
@@ -130,7 +133,7 @@ impl Service {
     async fn stand_by(self: Arc<Self>) {
         loop {
             self.report(Work::Shipping, self.open().await);
-            sleep(IDLE_INTERVAL).await;
+            sleep(STAND_BY_INTERVAL).await;
         }
     }
 
@@ -157,7 +160,7 @@ impl Service {
             });
             if is_idle
                 && self.store.health().is_ok()
-                && shipped_at.is_some_and(|at| at.elapsed() < IDLE_INTERVAL - SHIP_INTERVAL)
+                && shipped_at.is_some_and(|at| at.elapsed() < IDLE_INTERVAL - SHIP_INTERVAL / 2)
             {
                 self.change_note(|note| note.head.iter_mut().for_each(|head| head.until_ms = now_ms));
             } else {

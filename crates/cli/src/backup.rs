@@ -184,7 +184,7 @@ pub fn describe(status: &BackupStatus) -> Vec<String> {
     let mut lines = vec![match state.as_str() {
         "none" => "There is no backup. `dolmen backup start URL` begins one.".into(),
         "suspended" => format!(
-            "There is no backup: that to {url} was suspended by the restore. `dolmen backup start URL` begins one in another place."
+            "There is no backup. The restore suspended the one to {url}. `dolmen backup start URL` begins one in another place."
         ),
         _ => format!(
             "The backup to {url} is {state}, and {}.",
@@ -194,6 +194,8 @@ pub fn describe(status: &BackupStatus) -> Vec<String> {
     lines.extend(
         status.lag_seconds.map(|lag| format!("It reaches revision {revision}, and is {lag:.1} s behind.")),
     );
+    let retention = humantime::format_duration(Duration::from_secs(status.retention_seconds.into()));
+    lines.extend(status.lag_seconds.map(|_| format!("It is kept for {retention}.")));
     lines.extend(status.last_verified.iter().map(|time| format!("A trial restore passed at {time}.")));
     lines.extend(status.problems.iter().cloned());
     lines

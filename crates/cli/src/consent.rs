@@ -78,8 +78,7 @@ impl Consent {
         let done = |extent| {
             format!("Changed {extent} at revision {revision}. `dolmen undo {revision}` takes that back.")
         };
-        session
-            .conclude(&response, &R::extent(&response).map_or("There was nothing to change.".into(), done))?;
+        session.conclude(&response, &R::extent(&response).map_or("Nothing was changed.".into(), done))?;
         Ok(response)
     }
 }

@@ -126,10 +126,10 @@ fn change_line(change: Change) -> Value {
 )]
 pub struct Undo {
     /// Undo all that the commit with this revision changed. `dolmen history` shows revisions.
-    #[arg(group = "what", value_name = "REVISION", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(group = "what", value_name = "REVISION", value_parser = revision)]
     commit: Option<u64>,
     /// The same, as an option.
-    #[arg(long, group = "what", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, group = "what", value_parser = revision)]
     revision: Option<u64>,
     /// Undo changes at this point or later, except for those that --include lists.
     #[arg(long, group = "what", value_name = "WHEN")]
@@ -140,7 +140,7 @@ pub struct Undo {
     #[arg(long, value_delimiter = ',')]
     table: Vec<String>,
     /// Also undo these, which a running Druid goes on changing.
-    #[arg(long, value_delimiter = ',', value_name = "WHAT", value_parser = ["new-segments", "offsets", "tasks", "locks", "pending", "users"])]
+    #[arg(long, value_delimiter = ',', value_name = "WHAT", value_parser = ["new-segments", "offsets", "tasks", "locks", "pending", "imports", "users"])]
     include: Vec<String>,
     /// Put back even the rows that have been changed again.
     #[arg(long)]
@@ -151,6 +151,13 @@ pub struct Undo {
     reason: Reason,
     #[command(flatten)]
     session: Session,
+}
+
+fn revision(text: &str) -> Result<u64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&revision| revision > 0)
+        .ok_or("expected a commit's revision; a time or an age goes after --since")
 }
 
 impl Undo {
@@ -178,9 +185,15 @@ impl Previewed for UndoRequest {
         if !response.tables.is_empty() {
             output::table(&response.tables, &[])?;
         }
+        if response.oldest_revision > 0 {
+            output::line(&format!(
+                "This reaches back to revision {}, of {}.",
+                response.oldest_revision, response.oldest_time
+            ))?;
+        }
         let changed_again = response.tables.iter().map(|table| table.changed_again).sum();
         print_some(
-            "Changed again since, and put back only with --overwrite:",
+            "Changed again since. Without --overwrite, these stay as they are:",
             &response.changed_again,
             changed_again,
         )?;

@@ -94,7 +94,9 @@ impl Import {
         }
         let mut differing = 0;
         if self.verify {
-            let compared = self.upload("comparing", |part| CompareRowsRequest { part: Some(part) }).await;
+            let partial = self.source.is_dir() || !self.skip_table.is_empty();
+            let compared =
+                self.upload("comparing", move |part| CompareRowsRequest { part: Some(part), partial }).await;
             let compared =
                 compared.map_err(|error| anyhow::anyhow!("the comparison did not finish: {error:#}"))?;
             differing =
@@ -144,7 +146,7 @@ impl Import {
     async fn upload<R: Method>(
         &self,
         last_step: &'static str,
-        wrap: fn(ImportRowsRequest) -> R,
+        wrap: impl Fn(ImportRowsRequest) -> R + Send + 'static,
     ) -> anyhow::Result<R::Response> {
         let (client, source) = (self.session.client()?, self.open()?);
         let style = ProgressStyle::with_template("{wide_bar} {percent}% {msg} ({eta} left)")?;

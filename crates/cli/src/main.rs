@@ -106,11 +106,11 @@ impl Command {
         match self {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(serve) => serve.run().await,
-            Command::Import(import) => import.run().await,
-            Command::Export(it) => it.run().await,
+            Command::Import(import) => interruptible(import.run()).await,
+            Command::Export(it) => interruptible(it.run()).await,
             Command::History(it) => it.run().await,
             Command::Undo(it) => it.run().await,
-            Command::Backup(it) => it.run().await,
+            Command::Backup(it) => interruptible(it.run()).await,
             Command::Restore(it) => it.run().await,
             Command::Doctor(it) => it.run().await,
             Command::Prune(it) => it.run().await,
@@ -129,6 +129,18 @@ impl Command {
             Command::Compaction(it) => it.run().await,
             Command::Table(it) => it.run().await,
         }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the command was interrupted, and may have taken effect; it is safe to run again")]
+struct Interrupted;
+
+/// Runs long work that asks no questions. At Ctrl-C it is dropped, and so are its temporary files.
+async fn interruptible(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::select! {
+        () = serve::stop_signal()? => Err(Interrupted.into()),
+        result = work => result,
     }
 }
 
@@ -165,19 +177,15 @@ fn exit(code: u8) -> ! {
 fn main() {
     let (code, error) = match run() {
         Ok(()) => (0, None),
-        // Whoever reads the output, such as `head`, has seen enough.
-        Err(error)
-            if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            (0, None)
-        }
+        Err(error) if output::is_closed_pipe(&error) => (0, None),
         Err(error) => match error.downcast_ref() {
             Some(dolmen_client::Error::MayHaveHappened { .. }) => (OUTCOME_UNKNOWN, Some(error)),
+            _ if error.is::<Interrupted>() => (OUTCOME_UNKNOWN, Some(error)),
             _ => (1, Some(error)),
         },
     };
     if let Some(error) = error {
-        eprintln!("error: {}", output::printable(&format!("{error:#}")));
+        _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
     }
     exit(code)
 }

@@ -35,7 +35,21 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
+/// Returns whether an error means that whoever reads the output, such as `head`, has seen enough.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A closed pipe ends a stream. Any other command goes on to its work and its verdict.
+fn unless_closed(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
 pub fn line(text: &str) -> anyhow::Result<()> {
+    unless_closed(streamed_line(text))
+}
+
+pub fn streamed_line(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", printable(text))?)
 }
 
@@ -48,6 +62,10 @@ pub fn count(count: impl TryInto<u64>, noun: &str) -> String {
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    unless_closed(streamed_json(value))
+}
+
+pub fn streamed_json(value: &impl Serialize) -> anyhow::Result<()> {
     let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
     serde_json::to_writer(&mut out, value).map_err(io::Error::from)?;
     writeln!(out)?;
@@ -129,8 +147,7 @@ impl Table {
 
 pub fn table<T: Serialize>(items: impl IntoIterator<Item = T>, columns: &[&str]) -> anyhow::Result<()> {
     let mut table = Table::new(columns);
-    items.into_iter().try_for_each(|item| table.add(&item))?;
-    table.finish()
+    unless_closed(items.into_iter().try_for_each(|item| table.add(&item)).and_then(|()| table.finish()))
 }
 
 /// Prints items as they arrive. If the list fails, its JSON is left open, so nobody takes it for whole.

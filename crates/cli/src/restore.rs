@@ -89,6 +89,10 @@ impl Options {
             self.to.is_none() && self.from_base.is_none(),
             "a node has one state, so --to and --from-base need a backup"
         );
+        ensure!(
+            survivor.canonicalize().ok() != data_dir.canonicalize().ok(),
+            "restore a node into another directory than its own"
+        );
         let (survivor, seed) = (DataDirectory::open(survivor)?, DataDirectory::open(data_dir)?);
         eprintln!(
             "warning: what the other nodes acknowledged while this one was behind or cut off is not in it"

@@ -83,21 +83,25 @@ async fn watch(session: &Session, tables: Vec<String>, after: Option<u64>) -> an
     });
     while let Some(message) = messages.try_next().await? {
         if session.output == Format::Json {
-            output::json(&message)?;
+            output::streamed_json(&message)?;
             continue;
         }
         let commit = format!("{} {} {}", message.revision, message.time, message.user);
         message
             .dropped_tables
             .iter()
-            .try_for_each(|table| output::line(&format!("{commit} drop {table}")))?;
+            .try_for_each(|table| output::streamed_line(&format!("{commit} drop {table}")))?;
         for change in &message.changes {
             let (verb, row) = match (&change.before, &change.after) {
                 (None, row) => ("insert", row),
                 (row, None) => ("delete", row),
                 (_, row) => ("update", row),
             };
-            output::line(&format!("{commit} {verb} {} {}", change.table, serde_json::to_string(row)?))?;
+            output::streamed_line(&format!(
+                "{commit} {verb} {} {}",
+                change.table,
+                serde_json::to_string(row)?
+            ))?;
         }
     }
     Ok(())

@@ -81,8 +81,21 @@ impl Comparison {
         Ok(())
     }
 
-    /// Looks for rows that the source lacks, and reports.
-    pub fn finish(mut self) -> Result<CompareRowsResponse> {
+    /// Looks for rows that the source lacks, and reports. If it is partial, only its own tables are looked at.
+    pub fn finish(mut self, is_partial: bool) -> Result<CompareRowsResponse> {
+        for table in self.reader.tables().into_iter().filter(|_| !is_partial) {
+            let layout =
+                tables::layout_of(&self.reader, &table).filter(|it| !self.subjects.contains_key(it.suffix));
+            if let Some(layout) =
+                layout.filter(|_| self.reader.row_count(&table).map_or(true, |rows| rows > 0))
+            {
+                self.begin_table(ImportTable {
+                    suffix: layout.suffix.into(),
+                    name: table.name.clone(),
+                    ..Default::default()
+                })?;
+            }
+        }
         for subject in self.subjects.values_mut() {
             let Some(table) = &subject.table else { continue };
             for row in self.reader.scan(&Query::new(table))? {

@@ -16,6 +16,9 @@ use crate::compare::{describe, find, first_difference, named, value_of};
 use crate::tables::has_rows;
 use crate::{Error, Result, input, tables, values};
 
+/// How an import's commit says that it arrived.
+pub const INTERFACE: &str = "import";
+
 /// An import in progress.
 pub struct Import {
     options: ImportOptions,

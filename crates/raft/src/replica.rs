@@ -214,6 +214,9 @@ impl Replica {
     pub fn last_contact(&self) -> Option<Duration> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
+        if metrics.state.is_leader() && metrics.membership_config.membership().voter_ids().count() == 1 {
+            return Some(Duration::ZERO);
+        }
         let contact =
             if metrics.state.is_leader() { metrics.last_quorum_acked } else { metrics.last_leader_contact };
         contact.map(|instant| instant.elapsed())
@@ -318,7 +321,8 @@ impl Replica {
         Ok(self.peers.link(node, address, lane))
     }
 
-    /// Reads the first entries of a range that this node has applied, or returns `None` if they have been purged.
+    /// Reads the first entries of a range, or returns `None` if they have been purged. Only those that this node has
+    /// applied are sure to be committed.
     pub fn entries(&self, range: std::ops::Range<u64>) -> io::Result<Option<Vec<Committed>>> {
         self.log.commands(range)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dolmen_druid::{Error, Listing, Result, input, tables};
 use dolmen_model::Instant;
-use dolmen_store::{Changes, CommitInfo, Reader, Row, RowChange, Table};
+use dolmen_store::{Changes, Clock, CommitInfo, Reader, Row, RowChange, SystemClock, Table};
 use serde_json::Value;
 
 /// One thing that a commit did.
@@ -134,6 +134,9 @@ impl Names {
     }
 }
 
+/// A client's clock may be this far ahead.
+const CLOCK_SKEW_MS: i64 = 60_000;
+
 /// A point in history.
 #[derive(Clone, Copy)]
 pub(crate) enum Point {
@@ -154,6 +157,16 @@ impl Point {
     /// Returns the lowest revision at this point or later.
     pub fn start(self, reader: &Reader) -> Result<u64> {
         match self {
+            Point::Revision(revision) if revision > reader.revision() + 1 => Err(Error::Invalid(format!(
+                "the last revision is {}, not {revision}; an age needs a unit, as in 30m",
+                reader.revision()
+            ))),
+            Point::Time(time_ms) if time_ms > SystemClock.now_ms().max(reader.time_ms()) + CLOCK_SKEW_MS => {
+                Err(Error::Invalid(format!(
+                    "{} is in the future; a time is in UTC unless it has an offset",
+                    Instant::from_millis(time_ms)
+                )))
+            }
             Point::Revision(revision) => Ok(revision),
             Point::Time(time_ms) => Ok(reader.first_revision_at(time_ms)?),
         }

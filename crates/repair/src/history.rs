@@ -24,6 +24,9 @@ fn find(reader: &Reader, filter: &Option<HistoryFilter>) -> Result<Listing<Edit>
     let names = Names::new(reader, &filter.tables)?;
     let start = Point::parse(&filter.since)?.map_or(Ok(0), |point| point.start(reader))?;
     let end = Point::parse(&filter.until)?.map_or(Ok(u64::MAX), |point| point.end(reader))?;
+    if start > end {
+        return Err(dolmen_druid::Error::Invalid("since is later than until".into()));
+    }
     let is_wanted = move |edit: &Edit| {
         (filter.user.is_empty() || filter.user == edit.commit.actor.user)
             && if is_bookkeeping(&edit.table) { names.has(&edit.table) } else { names.admits(&edit.table) }

@@ -187,7 +187,7 @@ impl Node {
     }
 
     pub fn store(&self) -> Result<&Store, Failure> {
-        self.store.get().ok_or(Failure::Empty)
+        self.store.get().ok_or(if self.origin.is_some() { Failure::Seed } else { Failure::Empty })
     }
 
     /// Returns the store, once its cluster has been founded.

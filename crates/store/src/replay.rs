@@ -66,6 +66,12 @@ pub fn seed_from(survivor: &DataDirectory, seed: &DataDirectory) -> io::Result<O
     for entries in survivor.entries_after(replay.reader().revision())? {
         replay.apply(&entries?)?;
     }
+    if replay.reader().feature_level().is_none() {
+        return Err(io::Error::other(format!(
+            "{} never received its cluster's data",
+            survivor.path().display()
+        )));
+    }
     let origin = replay.finish(&identity.cluster)?;
     seed.plant(&state, &origin)?;
     Ok(origin)

@@ -14,7 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::node::Node;
 use crate::protocol::{Ask, Call};
 use crate::read::View;
-use crate::system::{CLUSTER_SETTING, FEATURE_LEVEL, FEATURE_LEVEL_SETTING, SERIALS};
+use crate::system::{
+    CLUSTER_SETTING, FEATURE_LEVEL, FEATURE_LEVEL_SETTING, RESTORED_SETTING, SERIALS, SETTINGS,
+};
 use crate::{
     Actor, Engine, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
     Transaction, leader, request,
@@ -273,6 +275,11 @@ async fn catch_up(node: Arc<Node>) {
 }
 
 impl Reader {
+    /// Returns the revision at which a restored state became this cluster's own, or 0 if it was not restored.
+    pub fn restored_at(&self) -> Result<u64> {
+        Ok(self.get(&SETTINGS, &[RESTORED_SETTING.into()])?.map_or(0, |row| row.version()))
+    }
+
     /// Returns the cluster's feature level, or `None` before its first transaction.
     pub fn feature_level(&self) -> Option<u32> {
         self.setting(FEATURE_LEVEL_SETTING)?.parse().ok()
@@ -282,6 +289,9 @@ impl Reader {
 impl Transaction {
     /// Makes the state this cluster's own, at this release's feature level.
     pub async fn found(&mut self, cluster: &str) -> Result<()> {
+        if let Some(earlier) = self.setting(CLUSTER_SETTING).filter(|&it| it != cluster).map(str::to_owned) {
+            self.set_setting(RESTORED_SETTING, Some(&earlier)).await?;
+        }
         self.set_setting(CLUSTER_SETTING, Some(cluster)).await?;
         self.set_setting(FEATURE_LEVEL_SETTING, Some(&FEATURE_LEVEL.to_string())).await
     }

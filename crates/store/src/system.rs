@@ -21,6 +21,9 @@ pub(crate) const FEATURE_LEVEL_SETTING: &str = "feature_level";
 /// The id of the cluster that was last founded on this state.
 pub(crate) const CLUSTER_SETTING: &str = "cluster_id";
 
+/// The cluster that the state was restored from.
+pub(crate) const RESTORED_SETTING: &str = "restored_from";
+
 /// Ids below this are for the store's own tables.
 pub(crate) const FIRST_TABLE_ID: TableId = 64;
 

@@ -116,12 +116,15 @@ async fn init(session: &Session, nodes: &Founders, request: FoundClusterRequest)
     if session.output == Format::Json {
         return output::json(&json!({"cluster_id": cluster_id, "token": token, "druid_password": password}));
     }
+    let size = output::count(session.endpoints.len(), "node");
     let druids = if password.is_some() {
         " and the SQL password of user druid."
     } else {
         ". Druid's SQL password is as it was."
     };
-    output::line(&format!("Cluster {cluster_id} is ready. Keep the token of user admin{druids}"))?;
+    output::line(&format!(
+        "Cluster {cluster_id} is ready, with {size}. Keep the token of user admin{druids}"
+    ))?;
     output::line(&format!("export DOLMEN_TOKEN={token}"))?;
     password
         .iter()

@@ -16,7 +16,8 @@ pub async fn retire_survivors(
     founders: &Founders,
     consent: &Consent,
 ) -> anyhow::Result<bool> {
-    let mut nodes = founders.describe().await?;
+    let mut nodes =
+        founders.describe().await.context("--endpoints must list only the survivors and the new nodes")?;
     if nodes.iter().any(|node| node.has_majority) {
         // It takes a node this long to be sure.
         tokio::time::sleep(PATIENCE).await;
@@ -70,19 +71,18 @@ pub async fn retire_survivors(
 fn outlook(endpoint: &str, best: &DescribeNodeResponse, nodes: usize) -> Vec<String> {
     let DescribeNodeResponse { cluster_id, last_revision, last_commit, backup_url, .. } = best;
     let since = match best.silent_seconds {
-        Some(seconds) => format!("since it last heard from them, {seconds:.0} s ago, or just before that"),
+        Some(seconds) => format!("in the last {seconds:.0} s, or just before,"),
         None => format!("after {last_commit}"),
     };
     let mut sentences = vec![
         format!("A new cluster of {} will grow from {endpoint}.", output::count(nodes, "node")),
         format!(
-            "That has revision {last_revision} of cluster {cluster_id}. The last commit that it applied was at {last_commit}."
+            "That has revision {last_revision} of cluster {cluster_id}. Its last commit was at {last_commit}."
         ),
-        format!("Whatever the other nodes acknowledged {since}, may be lost."),
+        format!("Whatever the other nodes acknowledged {since} may be lost."),
     ];
-    if !backup_url.is_empty() {
-        sentences.push(format!("If `dolmen backup list {backup_url}` reaches past revision {last_revision}, restore that instead."));
-    }
+    let url = if backup_url.is_empty() { "URL" } else { backup_url };
+    sentences.push(format!("If there is a backup, and `dolmen backup list {url}` reaches past revision {last_revision}, restore that instead."));
     sentences.push(
         "If the other nodes still run, or come back, they are a second cluster that Druid could write to."
             .into(),

@@ -48,11 +48,12 @@ impl Saved {
             files::read_if_present(&path)?.map(|text| serde_json::from_str::<Saved>(&text)).transpose();
         let saved = saved.with_context(|| format!("{} is damaged", path.display()))?;
         let node_directories = Vec::from_iter((1..=NODES_MAX).map(|id| node_directory(directory, id)));
-        let holds_data =
-            directory.join("FORMAT").exists() || node_directories.iter().any(|it| it.join("state").exists());
+        let holds_data = node_directories
+            .iter()
+            .any(|it| files::names(it).is_ok_and(|names| names.iter().any(|name| name != "FORMAT")));
         match saved {
             None => ensure!(
-                !holds_data,
+                !directory.join("FORMAT").exists() && !node_directories.iter().any(|it| it.exists()),
                 "{shown} holds a node's data but no {FILE}, so `dolmen dev` did not make it"
             ),
             Some(saved) if saved.stage == Stage::Made && source.is_none() => {
@@ -67,12 +68,14 @@ impl Saved {
             Some(Saved { stage: Stage::Made, .. }) => {
                 ensure!(!holds_data, "{shown} already holds a cluster; restore into another --dir");
             }
-            Some(Saved { stage, .. }) => {
+            Some(Saved { stage, nodes, .. }) => {
                 ensure!(
                     stage == Stage::Starting || source.is_some(),
                     "a restore into {shown} did not finish; run it again, or delete that directory"
                 );
-                for unfinished in node_directories.iter().filter(|it| it.exists()) {
+                for unfinished in
+                    node_directories.iter().take(nodes.into()).filter(|it| it.join("FORMAT").exists())
+                {
                     // A node of the last run ends as soon as it finds that its parent has.
                     let lock = fs::File::open(unfinished)?;
                     lock.lock()?;

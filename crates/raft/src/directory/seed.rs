@@ -82,6 +82,14 @@ impl DataDirectory {
         mut index: u64,
     ) -> io::Result<impl Iterator<Item = io::Result<Vec<Committed>>>> {
         let log = Log::open(&self.log_path())?;
+        if log.last_id()?.is_some_and(|last| last.index > index)
+            && log.commands(index + 1..index + 2)?.is_none()
+        {
+            let shown = self.path.display();
+            return Err(io::Error::other(format!(
+                "{shown} is damaged: its state ends at revision {index}, before its log starts"
+            )));
+        }
         Ok(std::iter::from_fn(move || {
             let entries = log.commands(index + 1..u64::MAX).transpose()?;
             index = entries.as_ref().map_or(Some(u64::MAX - 1), |entries| Some(entries.last()?.index))?;

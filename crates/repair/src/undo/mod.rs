@@ -5,10 +5,10 @@
 
 mod rules;
 mod scope;
+mod trace;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::Hash;
 use std::sync::Arc;
 
 use dolmen_druid::tables::BATCH_ROWS;
@@ -16,30 +16,15 @@ use dolmen_druid::{Result, input};
 use dolmen_proto::{UndoRequest, UndoResponse, UndoneTable};
 use dolmen_store::{Row, Table, Transaction, Value};
 use serde_json::json;
-use xxhash_rust::xxh3::Xxh3;
 
 use self::rules::Outlook;
 use self::scope::{Scope, Target, Verdict};
+use self::trace::{Trace, identity};
 use self::write::Blocked;
 use crate::edits::{Edit, Kind};
 
 /// How an undo's own commit says that it arrived.
 pub const INTERFACE: &str = "undo";
-
-/// Orders the edits of one row. Within a commit, a table's rows change before it is dropped, and its
-/// successor's after that, whatever the order in which the change table has them.
-type Order = (u64, u32, bool, usize);
-
-/// What the edits of one row come to. Rows are compared by their fingerprints.
-#[derive(Clone, Copy)]
-struct Trace {
-    first: Order,
-    last: Order,
-    before: Option<u128>,
-    after: Option<u128>,
-    /// Whether the last edit deleted a row that was unused.
-    was_killed: bool,
-}
 
 /// A row to put back.
 struct Step<'a> {
@@ -85,6 +70,10 @@ pub async fn undo(transaction: &mut Transaction, request: &UndoRequest) -> Resul
     for ((_, column), (table, highest)) in &undo.serials {
         transaction.advance_serial(table, column, *highest).await?;
     }
+    if undo.has_changed_compaction && undo.response.oldest_revision < scope.reader.restored_at()? {
+        dolmen_compaction::suspend_all(transaction).await?;
+        undo.warnings.insert("compaction is suspended, as this reaches back to before the restore".into());
+    }
     if undo.has_changed_compaction {
         dolmen_compaction::plan_all_again(transaction).await?;
     }
@@ -93,12 +82,6 @@ pub async fn undo(transaction: &mut Transaction, request: &UndoRequest) -> Resul
     let payload = json!({"since": request.since, "firstRevision": scope.revisions.start, "tables": tables});
     crate::record(transaction, &request.audit, INTERFACE, &request.datasource, payload).await?;
     Ok(UndoResponse { tables, warnings, ..undo.response })
-}
-
-fn identity(target: &Target, key: &[Value]) -> u128 {
-    let mut hasher = Xxh3::new();
-    (&target.name, key).hash(&mut hasher);
-    hasher.digest128()
 }
 
 /// Returns the key of the row that an edit changes, if it is one to undo.
@@ -111,49 +94,6 @@ impl<'a> Undo<'a> {
     fn report(&mut self, target: &Target) -> &mut UndoneTable {
         let new = || UndoneTable { table: target.name.clone(), ..Default::default() };
         self.tables.entry(target.name.clone()).or_insert_with(new)
-    }
-
-    async fn trace(
-        &mut self,
-        transaction: &mut Transaction,
-        scope: &Scope<'_>,
-    ) -> Result<HashMap<u128, Trace>> {
-        let mut traces: HashMap<u128, Trace> = HashMap::new();
-        let mut groups = BTreeSet::new();
-        for (number, edit) in scope.edits()?.enumerate() {
-            let edit = edit?;
-            let target = scope.target(&edit);
-            match (scope.judge(&edit), &edit.kind, edit.rows().next()) {
-                (Verdict::LeftAlone(group), ..) => {
-                    groups.insert(group);
-                    self.report(target).left_alone += 1;
-                }
-                (Verdict::Undo, Kind::Definition { .. }, _) if edit.table.is_dropped() => {
-                    self.table_for_writing(transaction, target).await?;
-                }
-                (Verdict::Undo, Kind::Row { before, after, is_by_drop }, Some(row)) => {
-                    let order = (edit.commit.revision, edit.table.generation(), *is_by_drop, number);
-                    let was_killed = after.is_none() && row.boolean("used").is_ok_and(|used| !used);
-                    let [before, after] =
-                        [before, after].map(|row| row.as_ref().map(|it| it.fingerprint(target.ignored())));
-                    let own = Trace { first: order, last: order, before, after, was_killed };
-                    let trace = traces.entry(identity(target, &target.key_of(row)?)).or_insert(own);
-                    if order < trace.first {
-                        (trace.first, trace.before) = (order, before);
-                    } else if order > trace.last {
-                        *trace = Trace { first: trace.first, before: trace.before, ..own };
-                    }
-                }
-                _ => {}
-            }
-        }
-        if !groups.is_empty() {
-            let groups = Vec::from_iter(groups).join(",");
-            self.warnings
-                .insert(format!("some changes are left alone; --include {groups} would undo them too"));
-        }
-        traces.retain(|_, trace| trace.before != trace.after);
-        Ok(traces)
     }
 
     /// Returns a target's table, which is created again if it is gone. A preview gets the dropped one.

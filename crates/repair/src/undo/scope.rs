@@ -15,6 +15,7 @@ use crate::history::is_bookkeeping;
 
 const NEW_SEGMENTS: &str = "new-segments";
 const USERS: &str = "users";
+const IMPORTS: &str = "imports";
 
 /// What Druid keeps changing as it ingests. Taking that back would make it read rows twice, or lose its tasks.
 const LIVE: [(&str, &[&TableLayout]); 4] = [
@@ -78,7 +79,7 @@ pub(super) struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(reader: Reader, request: &'a UndoRequest, user: &str) -> Result<Scope<'a>> {
         tables::find(&reader, &layout::SEGMENTS)?;
-        let groups = [&LIVE.map(|(group, _)| group)[..], &[NEW_SEGMENTS, USERS]].concat();
+        let groups = [&LIVE.map(|(group, _)| group)[..], &[NEW_SEGMENTS, IMPORTS, USERS]].concat();
         if let Some(word) = request.include.iter().find(|word| !groups.contains(&word.as_str())) {
             return Err(Error::Invalid(format!(
                 "{word:?} cannot be included; expected one of {}",
@@ -119,21 +120,22 @@ impl<'a> Scope<'a> {
         {
             return Verdict::Ignore;
         }
-        let Kind::Row { before, after, .. } = &edit.kind else { return Verdict::Undo };
+        let Kind::Row { before, after, is_by_drop } = &edit.kind else { return Verdict::Undo };
         // The audit trail stays true. Later segments may share a schema or a state, whose flags Druid keeps right.
         let only_grows = target.is(&layout::AUDIT) && before.is_none()
             || (target.is(&layout::SEGMENT_SCHEMAS) || target.is(&layout::INDEXING_STATES))
                 && after.is_some();
-        let is_published = target.is(&layout::SEGMENTS)
-            && before.is_none()
-            && edit.commit.actor.interface != super::INTERFACE;
+        let interface = edit.commit.actor.interface.as_str();
+        let is_imported = interface == dolmen_druid::import::INTERFACE;
+        let is_published =
+            target.is(&layout::SEGMENTS) && before.is_none() && interface != super::INTERFACE && !is_imported;
+        // Druid cannot be using a table that is gone. It comes back as Druid last had it.
+        let is_lost = *is_by_drop && target.table.is_dropped();
         match target.group {
             _ if only_grows => Verdict::Ignore,
             _ if is_published && !self.includes(NEW_SEGMENTS) => Verdict::LeftAlone(NEW_SEGMENTS),
-            // Druid cannot be using a table that is gone.
-            Some(group)
-                if !self.includes(group) && !self.names.has(&edit.table) && !target.table.is_dropped() =>
-            {
+            _ if is_imported && !self.includes(IMPORTS) => Verdict::LeftAlone(IMPORTS),
+            Some(group) if !self.includes(group) && !self.names.has(&edit.table) && !is_lost => {
                 Verdict::LeftAlone(group)
             }
             _ => Verdict::Undo,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dolmen_druid::segments::{LAST_UPDATED, touched};
 use dolmen_druid::{Result, input, values};
-use dolmen_model::layout::{RULES, SEGMENTS, SUPERVISORS};
+use dolmen_model::layout::{OFFSETS, RULES, SEGMENTS, SUPERVISORS};
 use dolmen_store::{Error as StoreError, Row, Table, Transaction, Value, Values};
 
 use super::{Step, Undo};
@@ -28,12 +28,12 @@ impl<'a> Undo<'a> {
     ) -> Result<()> {
         let Step { target, key, before, trace } = &step;
         let found = current.as_ref().map(|row| row.fingerprint(target.ignored()));
-        if found == trace.before
+        if found == trace.before && !trace.was_backdated
             || target.is(&RULES) && before.is_none() && self.outlook.is_first_default(key)
         {
             return Ok(());
         }
-        if found != trace.after {
+        if found != trace.after && found != trace.before {
             self.note_conflict(
                 &step,
                 if found.is_some() { "has been changed again" } else { "has been deleted" },
@@ -153,6 +153,8 @@ impl<'a> Undo<'a> {
         let is_used = |row: &Row| row.boolean("used").unwrap_or(false);
         if target.is(&RULES) {
             self.outlook.set_rules(key, before.as_ref());
+        } else if target.is(&OFFSETS) && current.is_some() {
+            self.warnings.insert("offsets go back, so rows are read again; any segment that stays with those rows doubles them".into());
         } else if target.is(&SUPERVISORS) {
             self.warnings.insert(
                 "an Overlord reads supervisors only when it starts to lead, so restart it afterwards".into(),

@@ -8,11 +8,14 @@ use dolmen_proto::{
     RetireNodeResponse,
 };
 use dolmen_raft::{Identity, Retired};
-use dolmen_store::{Isolation, Request, Role, Transaction, User};
+use dolmen_store::{Isolation, Request, Role, Transaction, User, replay};
 
 use super::Failure;
 use super::router::Call;
 use crate::check_credential;
+
+/// A log can end with a few entries of elections, which have no time.
+const LOOK_BACK: u64 = 16;
 
 pub(super) async fn describe(call: Call, _: DescribeNodeRequest) -> Result<DescribeNodeResponse, Failure> {
     let node = &call.node;
@@ -25,11 +28,16 @@ pub(super) async fn describe(call: Call, _: DescribeNodeRequest) -> Result<Descr
     let Ok(store) = call.store() else { return Ok(empty) };
     let (replica, reader) = (store.replica(), store.peek());
     let (last_term, last_revision) = replica.last_entry().map_err(dolmen_store::Error::from)?;
+    // A node that has restarted without a majority has applied none of its log.
+    let last_entries = replica
+        .entries(last_revision.saturating_sub(LOOK_BACK).max(reader.revision()) + 1..last_revision + 1);
+    let logged_ms =
+        last_entries.map_err(dolmen_store::Error::from)?.iter().flatten().filter_map(replay::time_of).max();
     Ok(DescribeNodeResponse {
         cluster_id: replica.identity().cluster.clone(),
         last_term,
         last_revision,
-        last_commit: Instant::from_millis(reader.time_ms()).to_string(),
+        last_commit: Instant::from_millis(reader.time_ms().max(logged_ms.unwrap_or(0))).to_string(),
         silent_seconds: replica.last_contact().map(|silence| silence.as_secs_f64()),
         has_majority: node.has_majority(),
         backup_url: dolmen_backup::control::url(store, &reader).unwrap_or_default(),

@@ -20,6 +20,8 @@ pub(crate) enum Failure {
         "this node is empty and belongs to no cluster; if all nodes are, `dolmen cluster init` makes a new one"
     )]
     Empty,
+    #[error("this node holds a restored state, and serves it after `dolmen cluster init --restored`")]
+    Seed,
     #[error("the cluster serves nothing until `dolmen cluster init` has finished")]
     Unfounded,
     #[error("this node is stopping")]
@@ -58,7 +60,9 @@ impl Failure {
     fn code(&self) -> Code {
         let error = match self {
             Failure::Unauthenticated(_) => return Code::Unauthenticated,
-            Failure::Empty | Failure::Unfounded | Failure::Stopping => return Code::Unavailable,
+            Failure::Empty | Failure::Seed | Failure::Unfounded | Failure::Stopping => {
+                return Code::Unavailable;
+            }
             Failure::Operation(Error::Invalid(_)) => return Code::InvalidArgument,
             Failure::Operation(Error::NotFound(_)) => return Code::NotFound,
             Failure::Operation(Error::AlreadyExists(_)) => return Code::AlreadyExists,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dolmen_druid::Error;
 use dolmen_druid::compare::Comparison;
-use dolmen_druid::import::Import;
+use dolmen_druid::import::{INTERFACE, Import};
 use dolmen_proto::import_rows_request::Part;
 use dolmen_proto::{CompareRowsRequest, CompareRowsResponse, ImportRowsRequest, ImportRowsResponse};
 use dolmen_raft::blocking;
@@ -34,7 +34,7 @@ async fn load(call: Call, mut parts: Streaming<ImportRowsRequest>) -> Result<Imp
     };
     let mut attempts = 1..ATTEMPTS_MAX;
     let (mut transaction, mut import) = loop {
-        let mut transaction = call.store()?.begin(call.actor("import"), Isolation::ReadCommitted).await?;
+        let mut transaction = call.store()?.begin(call.actor(INTERFACE), Isolation::ReadCommitted).await?;
         match Import::begin(&mut transaction, options).await {
             Err(Error::Store(error)) if error.is_race() && attempts.next().is_some() => {}
             begun => break (transaction, begun?),
@@ -62,18 +62,19 @@ pub(super) async fn compare(
 ) -> Result<CompareRowsResponse, Failure> {
     let mut comparison = Comparison::new(call.store()?.read(Consistency::Linearizable).await?);
     loop {
-        match next_part(&mut parts, |it| it.part?.part).await? {
+        let (part, is_partial) = next_part(&mut parts, |it| Some((it.part?.part?, it.partial))).await?;
+        match part {
             Part::Options(_) => {}
             Part::Table(table) => comparison.begin_table(table)?,
             Part::Batch(batch) => {
                 blocking::run(|| batch.rows.into_iter().try_for_each(|row| comparison.add_row(row)))?
             }
-            Part::End(_) => return Ok(blocking::run(|| comparison.finish())?),
+            Part::End(_) => return Ok(blocking::run(|| comparison.finish(is_partial))?),
         }
     }
 }
 
-async fn next_part<T>(parts: &mut Streaming<T>, open: fn(T) -> Option<Part>) -> Result<Part, Error> {
+async fn next_part<T, P>(parts: &mut Streaming<T>, open: fn(T) -> Option<P>) -> Result<P, Error> {
     let next = tokio::time::timeout(IDLE_TIMEOUT, parts.message()).await;
     let cause = match next.map(|next| next.map(|message| message.and_then(open))) {
         Ok(Ok(Some(part))) => return Ok(part),

@@ -188,7 +188,9 @@ impl Source {
         if self.statement.writes() {
             return frame.open(plan).map(Opened::Rows);
         }
-        frame.sweep(plan)?.map_or_else(|| frame.open_to_send(plan).map(Opened::Rows), |it| Ok(Opened::Sweep(it)))
+        frame
+            .sweep(plan)?
+            .map_or_else(|| frame.open_to_send(plan).map(Opened::Rows), |it| Ok(Opened::Sweep(it)))
     }
 }
 

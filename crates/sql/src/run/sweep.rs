@@ -51,7 +51,9 @@ impl Sweep<'_> {
             match (row.value_at(position)?, datum) {
                 (Lent::Text(text), Datum::Text(old)) => text.clone_into(old),
                 (Lent::Text(text), datum) => *datum = Datum::Text(text.into()),
-                (Lent::Other(value), datum) => *datum = stored::from_stored(Field::Value(value), &scan.table.columns[position])?,
+                (Lent::Other(value), datum) => {
+                    *datum = stored::from_stored(Field::Value(value), &scan.table.columns[position])?
+                }
             }
             Ok(())
         };

@@ -86,9 +86,11 @@ impl Results {
         };
         let has_more = match &mut *self.source.lock() {
             Source::Running(cursor) => cursor.fetch(take)?,
-            Source::Ready(rows) => {
-                rows.map(|mut row| take(&mut row)).find(|wants_more| !matches!(wants_more, Ok(true))).transpose()?.is_some()
-            }
+            Source::Ready(rows) => rows
+                .map(|mut row| take(&mut row))
+                .find(|wants_more| !matches!(wants_more, Ok(true)))
+                .transpose()?
+                .is_some(),
         };
         Ok(has_more && self.left > 0)
     }

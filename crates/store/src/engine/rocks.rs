@@ -14,8 +14,8 @@ use dolmen_raft::{blocking, files};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator, ErrorKind,
-    Options, ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator,
+    ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use super::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};

@@ -248,7 +248,8 @@ pub struct Access {
 impl Plan {
     /// Returns whether it reads a whole table, or all rows on one side of a flag, in the order of their keys.
     pub fn is_broad(&self, table: &Table) -> bool {
-        let is_flag = |columns: &[usize]| matches!(columns, &[it] if table.columns[it].r#type == Type::Boolean);
+        let is_flag =
+            |columns: &[usize]| matches!(columns, &[it] if table.columns[it].r#type == Type::Boolean);
         let fixed = match table.index(self.index) {
             None => 0,
             Some(index) if is_flag(&index.columns) && !index.unique => 1,

@@ -85,7 +85,10 @@ impl Reader {
 impl Sweep {
     /// Visits rows until the caller has had enough, and returns whether there may be more. After an error, the next
     /// call starts with the same row.
-    pub fn visit<E: From<Error>>(&mut self, mut visit: impl FnMut(&mut SweptRow) -> Result<Visit, E>) -> Result<bool, E> {
+    pub fn visit<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(&mut SweptRow) -> Result<Visit, E>,
+    ) -> Result<bool, E> {
         let snapshot = self.snapshot.as_ref();
         let mut rows = snapshot.walk(Space::Rows, &key::whole_index(self.table.id, PRIMARY));
         let (mut payloads, mut index, mut is_placed) = (Payloads { snapshot, walk: None }, None, false);
@@ -97,9 +100,15 @@ impl Sweep {
                 self.next.splice(key::PREFIX_BYTES.., entry[entries.start.len()..].iter().copied());
                 (self.skipped, is_placed) = (0, false);
             }
-            if std::mem::replace(&mut is_placed, true) { rows.step() } else { rows.seek(&self.next) }
+            if std::mem::replace(&mut is_placed, true) {
+                rows.step()
+            } else {
+                rows.seek(&self.next)
+            }
             let Some((key, stored)) = rows.pair().map_err(Error::from)? else { return Ok(false) };
-            let cells = record::split_borrowed(stored).and_then(|(_, cells)| codec::decode(cells)).map_err(Error::from)?;
+            let cells = record::split_borrowed(stored)
+                .and_then(|(_, cells)| codec::decode(cells))
+                .map_err(Error::from)?;
             let visited = visit(&mut SweptRow { table: &self.table, key, cells, payloads: &mut payloads })?;
             self.next.clear();
             self.next.extend_from_slice(key);
@@ -116,7 +125,9 @@ impl<'a> SweptRow<'a, '_> {
     /// Returns the value of the column at a position.
     pub fn value_at(&mut self, position: usize) -> Result<Lent<'a>> {
         Ok(Lent::Other(match self.cells.get(position) {
-            Some(RawCell::Inline(RawValue::Text(text))) => return Ok(Lent::Text(str::from_utf8(text).map_err(damaged)?)),
+            Some(RawCell::Inline(RawValue::Text(text))) => {
+                return Ok(Lent::Text(str::from_utf8(text).map_err(damaged)?));
+            }
             Some(RawCell::Inline(value)) => value.to_value()?,
             Some(RawCell::Payload(payload)) => Value::Bytes(self.payloads.load(self.key, *payload)?),
             None => self.table.columns[position].default.clone(),
@@ -127,7 +138,9 @@ impl<'a> SweptRow<'a, '_> {
 impl Payloads<'_> {
     fn load(&mut self, row: &[u8], payload: Payload) -> io::Result<Bytes> {
         let Some(wanted) = payload.only_key(row) else { return payload.load(row, self.snapshot) };
-        let walk = self.walk.get_or_insert_with(|| self.snapshot.walk(Space::Payloads, &key::whole_table(key::table_of(row))));
+        let walk = self.walk.get_or_insert_with(|| {
+            self.snapshot.walk(Space::Payloads, &key::whole_table(key::table_of(row)))
+        });
         for steps in 0.. {
             match walk.pair()? {
                 Some((at, chunk)) if at == wanted => return payload.checked(Bytes::copy_from_slice(chunk)),
@@ -136,7 +149,8 @@ impl Payloads<'_> {
             }
         }
         walk.seek(&wanted);
-        let chunk = walk.pair()?.filter(|(at, _)| *at == wanted).ok_or_else(|| damaged("a payload is missing"))?.1;
+        let chunk =
+            walk.pair()?.filter(|(at, _)| *at == wanted).ok_or_else(|| damaged("a payload is missing"))?.1;
         payload.checked(Bytes::copy_from_slice(chunk))
     }
 }
