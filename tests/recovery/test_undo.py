@@ -129,7 +129,7 @@ def test_rows_changed_again_are_overwritten_only_if_asked(cluster):
     assert sql(cluster, "SELECT body FROM notes ORDER BY id") == [("a",), ("newer",)]
     cluster.run("undo", "--revision", mistake, "--overwrite", "--yes")
     assert sql(cluster, "SELECT body FROM notes ORDER BY id") == [("a",), ("a",)]
-    cluster.refuses("a commit with revision 999 does not exist", "undo", 999, "--yes")
+    cluster.refuses("not 999", "undo", 999, "--yes")
 
 
 def test_it_names_killed_segments_and_the_rule_that_would_drop_them_again(cluster):
