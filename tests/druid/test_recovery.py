@@ -51,6 +51,9 @@ def test_druid_starts_on_a_restore_from_s3(tmp_path):
                 cluster.destroy()
             before.files.shutdown()
             before.files.server_close()
+        # These have the errors of a Druid whose database was destroyed.
+        for log in tmp_path.glob("*.log"):
+            log.rename(log.with_suffix(".before"))
         with servers.dolmen(flags=["--restore", url], **outside.S3_CREDENTIALS) as new:
             lost = [acknowledged[id] for id in acknowledged.keys() - loaded_ids(new)]
             window = destroyed - min(lost, default=destroyed)
