@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid lint bench bench-etcd bench-sql bench-compaction bench-backup
+.PHONY: run build test test-druid chaos chaos-planted lint bench bench-etcd bench-sql bench-compaction bench-backup
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -16,7 +16,7 @@ build:
 	$(CARGO) build --locked --release --package dolmen
 
 test:
-	@scripts/setup build python postgres mariadb s3
+	@scripts/setup build python postgres mariadb s3 promtool go
 	$(CARGO) test --locked --workspace
 	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) tests --ignore tests/druid
 
@@ -25,12 +25,23 @@ test-druid: build
 	@scripts/setup python postgres s3 java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen $(PYTEST) --verbose tests/druid $(ARGS)
 
+# Injects a thousand faults. ARGS="--help" lists the options.
+chaos: build
+	@scripts/setup python go
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m chaos.run $(ARGS)
+
+# Shows that the chaos run catches bugs that are put in on purpose.
+chaos-planted:
+	@scripts/setup build python go
+	PYTHONPATH=tests $(PYTHON)/python -m chaos.planted
+
 lint:
-	@scripts/setup build python lint
+	@scripts/setup build python go lint
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck scripts/cargo scripts/demo scripts/setup .ci/run
 	$(PYTHON)/ruff check --no-cache tests
+	cd tests/chaos/checker && test -z "$$(gofmt -l .)" && go vet .
 
 bench: bench-etcd bench-sql bench-compaction bench-backup
 

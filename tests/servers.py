@@ -100,7 +100,7 @@ class Cluster:
 
     def attempt(self, *arguments, stdin="", nodes=None, **variables):
         endpoints = ",".join(node["grpc"] for node in nodes or self.nodes())
-        variables |= {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]}
+        variables = {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]} | variables
         return command(*arguments, "--patience", "60s", stdin=stdin, **variables)
 
     def run(self, *arguments, **options):

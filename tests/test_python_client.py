@@ -1,23 +1,12 @@
 """Generates a Python client from proto/, and publishes and lists segments with it."""
 
 import json
-import sys
 from importlib import import_module
 
 import grpc
 import pytest
-from grpc_tools import protoc
 
-from servers import ROOT
-
-PROTO = ROOT / "proto"
-
-
-def generate(directory):
-    files = [str(path) for path in (PROTO / "dolmen" / "v1").glob("*.proto")]
-    options = [f"-I{PROTO}", f"--python_out={directory}", f"--grpc_python_out={directory}"]
-    assert protoc.main(["protoc", *options, *files]) == 0
-    sys.path.insert(0, str(directory))
+from grpc_client import generate
 
 
 def test_a_generated_client_publishes_and_lists(cluster, urls, tmp_path):

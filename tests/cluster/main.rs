@@ -1,6 +1,7 @@
 //! Tests of the `dolmen` binary, as real processes on loopback.
 
 mod access;
+mod agreement;
 mod cascade;
 mod commands;
 mod dev;

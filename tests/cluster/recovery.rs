@@ -58,7 +58,7 @@ async fn a_cluster_is_rebuilt_from_its_last_node() {
     assert!(cluster.ok(&["cluster", "rebuild", "--yes"]).contains(TOKEN));
 
     assert_ne!(cluster.status().await.cluster_id, old_id);
-    assert!(cluster.data_dir(survivor).join(format!("retired-{old_id}/state")).exists());
+    assert!(cluster.data_dir(survivor).join(format!("retired-{old_id}-{survivor}/state")).exists());
     cluster.assert_identical().await;
     cluster.kill(survivor);
     assert_eq!(cluster.client().read(get("value")).await.unwrap().payload, "kept");

@@ -26,6 +26,7 @@ impl Drop for Running {
 pub struct Dolmen {
     token: String,
     endpoints: Vec<String>,
+    pids: Vec<Option<Pid>>,
     _process: Running,
 }
 
@@ -48,19 +49,32 @@ impl Dolmen {
         let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
         let endpoints =
             cluster["nodes"].as_array().into_iter().flatten().map(|node| text(&node["grpc"])).collect();
-        Ok(Dolmen { token: text(&cluster["token"]), endpoints, _process: process })
+        let pid = |node: &serde_json::Value| Pid::from_raw(node["pid"].as_i64()?.try_into().ok()?);
+        let pids = cluster["nodes"].as_array().into_iter().flatten().map(pid).collect();
+        Ok(Dolmen { token: text(&cluster["token"]), endpoints, pids, _process: process })
+    }
+
+    /// Returns the position of a node that has a role now.
+    async fn find(&self, role: Role) -> anyhow::Result<usize> {
+        let status = dolmen_client::Client::new(&self.endpoints, &self.token)?
+            .read(GetClusterStatusRequest::default())
+            .await?;
+        let leader = status.leader.context("Dolmen has no leader")? as usize - 1;
+        Ok(if role == Role::Leader { leader } else { usize::from(leader == 0) })
     }
 }
 
 impl Cluster for Dolmen {
     type Client = dolmen_client::Client;
 
+    const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
+
+    async fn leader(&self) -> anyhow::Result<Pid> {
+        self.pids[self.find(Role::Leader).await?].context("the leader has no process")
+    }
+
     async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Self::Client>> {
-        let status =
-            Self::Client::new(&self.endpoints, &self.token)?.read(GetClusterStatusRequest::default()).await?;
-        let node =
-            (1..).zip(&self.endpoints).find(|(id, _)| (status.leader == Some(*id)) == (role == Role::Leader));
-        let (_, endpoint) = node.context("Dolmen has no leader")?;
+        let endpoint = &self.endpoints[self.find(role).await?];
         (0..clients).map(|_| Ok(Self::Client::new([endpoint], &self.token)?)).collect()
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use prost::Message;
+use rustix::process::Pid;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::Channel;
@@ -57,7 +58,7 @@ struct Header {
 
 pub struct Etcd {
     endpoints: Vec<String>,
-    _processes: Vec<Running>,
+    processes: Vec<Running>,
 }
 
 impl Etcd {
@@ -82,7 +83,7 @@ impl Etcd {
             command.stderr(File::create(directory.join(format!("{name}.log")))?);
             processes.push(Running(command.spawn().context("cannot run etcd")?));
         }
-        let etcd = Etcd { endpoints: (0..NODES).map(url).collect(), _processes: processes };
+        let etcd = Etcd { endpoints: (0..NODES).map(url).collect(), processes };
         for _ in 0..100 {
             if let Ok(Ok(_)) =
                 tokio::time::timeout(Duration::from_secs(1), etcd.connect(Role::Leader, 1)).await
@@ -92,6 +93,19 @@ impl Etcd {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         bail!("etcd did not start")
+    }
+
+    /// Returns the position of a node that has a role now.
+    async fn find(&self, role: Role) -> anyhow::Result<usize> {
+        for (position, url) in self.endpoints.iter().enumerate() {
+            let channel = Channel::from_shared(url.clone())?.connect_lazy();
+            let status: StatusResponse = call(&channel, "/etcdserverpb.Maintenance/Status", ()).await?;
+            if status.header.is_some_and(|header| header.member_id == status.leader) == (role == Role::Leader)
+            {
+                return Ok(position);
+            }
+        }
+        bail!("etcd has no leader")
     }
 }
 
@@ -108,20 +122,26 @@ async fn call<T: Message + Default + 'static>(
         .into_inner())
 }
 
+/// A leader that is told to stop after its peers waits seven seconds for one to take over.
+impl Drop for Etcd {
+    fn drop(&mut self) {
+        self.processes.iter_mut().for_each(|process| _ = process.0.kill());
+    }
+}
+
 impl Cluster for Etcd {
     type Client = Channel;
 
+    /// etcd drops a write that was on its way to the old leader, and takes seven seconds to say so.
+    const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(50);
+
+    async fn leader(&self) -> anyhow::Result<Pid> {
+        Ok(Pid::from_child(&self.processes[self.find(Role::Leader).await?].0))
+    }
+
     async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Channel>> {
-        for url in &self.endpoints {
-            let endpoint = Channel::from_shared(url.clone())?;
-            let status: StatusResponse =
-                call(&endpoint.connect_lazy(), "/etcdserverpb.Maintenance/Status", ()).await?;
-            if status.header.is_some_and(|header| header.member_id == status.leader) == (role == Role::Leader)
-            {
-                return Ok((0..clients).map(|_| endpoint.connect_lazy()).collect());
-            }
-        }
-        bail!("etcd has no leader")
+        let endpoint = Channel::from_shared(self.endpoints[self.find(role).await?].clone())?;
+        Ok((0..clients).map(|_| endpoint.connect_lazy()).collect())
     }
 }
 

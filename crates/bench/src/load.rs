@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use futures::future::try_join_all;
+use rustix::process::Pid;
 
 const KEYS: usize = 10_000;
 
@@ -26,6 +27,12 @@ pub enum Role {
 pub trait Cluster {
     type Client: Client;
 
+    /// How soon a writer gives an attempt up and makes another, if the cluster does not carry it over to a new leader.
+    const ATTEMPT_TIMEOUT: Duration;
+
+    /// Returns the leader's process.
+    async fn leader(&self) -> anyhow::Result<Pid>;
+
     /// Returns clients of a node that has a role now, each with a connection of its own.
     async fn connect(&self, role: Role, clients: usize) -> anyhow::Result<Vec<Self::Client>>;
 }
@@ -46,7 +53,7 @@ fn key(number: usize) -> String {
 }
 
 /// Returns bytes that do not compress.
-fn value(bytes: usize) -> Bytes {
+pub fn value(bytes: usize) -> Bytes {
     let mut value = vec![0; bytes];
     rand::fill(&mut value[..]);
     value.into()

@@ -1,10 +1,11 @@
-//! Measures durable writes and linearizable follower reads on three nodes of Dolmen and of etcd.
+//! Measures durable writes, linearizable follower reads and failovers on three nodes of Dolmen and of etcd.
 //!
 //! Both clusters run with their default settings on one disk, and are driven by one gRPC library. Rounds
 //! alternate between them, and the one that is not being measured is idle.
 
 mod dolmen;
 mod etcd;
+mod failover;
 mod load;
 
 use std::io::Write;
@@ -56,7 +57,7 @@ const CASES: [(&str, Work, Role); 3] = [
     ("read from a follower", Work::Read, Role::Follower),
 ];
 
-fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> (f64, f64, f64) {
+fn median<T>(samples: &[T], figure: fn(&T) -> f64) -> (f64, f64, f64) {
     let mut figures: Vec<f64> = samples.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
     (figures[figures.len() / 2], figures[0], figures[figures.len() - 1])
@@ -71,6 +72,41 @@ fn describe(samples: &[Sample]) -> String {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
+    if CASES.iter().any(|(name, ..)| name.contains(&arguments.only)) {
+        throughput(&arguments).await?;
+    }
+    if "failover".contains(&arguments.only) {
+        failovers(&arguments).await?;
+    }
+    Ok(())
+}
+
+/// Each trial has a new cluster, and the other system does not run meanwhile.
+async fn failovers(arguments: &Arguments) -> anyhow::Result<()> {
+    let describe = |trials: &[failover::Trial]| {
+        let (wait, low, high) = median(trials, |trial| trial.wait_ms);
+        format!("{wait:.0} ({low:.0}-{high:.0})\t{}", trials.iter().map(|trial| trial.errors).sum::<usize>())
+    };
+    let mut table = TabWriter::new(std::io::stdout());
+    writeln!(table, "The leader is\tDolmen's longest wait, ms (range)\tErrors\tetcd's\tErrors")?;
+    for (name, harm) in failover::HARMS {
+        eprintln!("Measuring a failover from a leader that is {name}.");
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..arguments.rounds {
+            let directory = tempfile::tempdir_in(&arguments.dir)?;
+            let dolmen =
+                dolmen::Dolmen::start(&arguments.dolmen, directory.path(), arguments.base_port).await?;
+            ours.push(failover::measure(dolmen, harm).await?);
+            let etcd =
+                etcd::Etcd::start(&arguments.etcd, directory.path(), arguments.base_port + 100).await?;
+            theirs.push(failover::measure(etcd, harm).await?);
+        }
+        writeln!(table, "{name}\t{}\t{}", describe(&ours), describe(&theirs))?;
+    }
+    Ok(table.flush()?)
+}
+
+async fn throughput(arguments: &Arguments) -> anyhow::Result<()> {
     let directory = tempfile::tempdir_in(&arguments.dir)?;
     let dolmen = dolmen::Dolmen::start(&arguments.dolmen, directory.path(), arguments.base_port).await?;
     let etcd = etcd::Etcd::start(&arguments.etcd, directory.path(), arguments.base_port + 100).await?;

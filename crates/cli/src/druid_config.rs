@@ -92,7 +92,7 @@ impl DruidConfig {
         if hosts.is_empty() {
             for node in self.session.read(GetClusterStatusRequest::default()).await?.nodes {
                 ensure!(
-                    node.problem.is_empty(),
+                    !node.sql_address.is_empty(),
                     "node {} cannot be asked for its address; pass --hosts",
                     node.id
                 );

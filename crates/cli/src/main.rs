@@ -3,6 +3,7 @@
 //! Commands translate their arguments to a request, call the client, and print the answer.
 
 mod backup;
+mod certs;
 mod cluster;
 mod compaction;
 mod consent;
@@ -20,6 +21,8 @@ mod segment_file;
 mod serve;
 mod session;
 mod table;
+mod transaction;
+mod user;
 mod when;
 
 use std::io::{self, Write};
@@ -54,8 +57,14 @@ enum Command {
     Dev(dev::Dev),
     /// Run one node.
     Serve(Box<serve::Serve>),
-    /// Make a cluster, look at one, or rebuild one that has lost its majority.
+    /// Make the certificates and the secret that a cluster's nodes need.
+    Certs(certs::Certs),
+    /// Make a cluster, look at one, or change its nodes.
     Cluster(Connection<cluster::Cluster>),
+    /// Who may use the cluster, and in which role.
+    User(Connection<user::User>),
+    /// See who holds locks, and end their transactions.
+    Transaction(Connection<transaction::Transaction>),
     /// Load a live PostgreSQL or MySQL database, a pg_dump file or an export-metadata folder.
     Import(import::Import),
     /// Write the tables as a script that PostgreSQL loads.
@@ -115,7 +124,10 @@ impl Command {
             Command::Doctor(it) => it.run().await,
             Command::Prune(it) => it.run().await,
             Command::DruidConfig(config) => config.run().await,
+            Command::Certs(it) => it.run(),
             Command::Cluster(it) => it.run().await,
+            Command::User(it) => it.run().await,
+            Command::Transaction(it) => it.run().await,
             Command::Segment(it) => it.run().await,
             Command::Pending(it) => it.run().await,
             Command::Offsets(it) => it.run().await,

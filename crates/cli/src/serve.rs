@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use clap::{ArgAction, Args};
-use dolmen_raft::{NodeId, Settings, Tls};
+use clap::{ArgAction, Args, ValueEnum};
+use dolmen_raft::{NodeId, Settings, Tls, TlsFiles};
 use dolmen_server::{Config, Ending, Retention};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -52,7 +52,7 @@ pub struct Serve {
     /// Refuse to start on the data of any other cluster.
     #[arg(long, env = "DOLMEN_CLUSTER_ID", value_name = "ID")]
     cluster_id: Option<String>,
-    /// This node's PEM certificate, for all ports.
+    /// This node's PEM certificate, for all ports and for calling its peers. The TLS files are read again when they change.
     #[arg(long, env = "DOLMEN_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The certificate's PEM key.
@@ -72,15 +72,34 @@ pub struct Serve {
     history_mib: u32,
     #[command(flatten)]
     backup_key: KeyFile,
-    /// The time between heartbeats, from 10ms to 200ms. An election starts after 9 to 12 are missed.
+    /// The time between heartbeats, from 10ms to 200ms. An election starts after 8 to 10 are missed.
     #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = humantime::parse_duration)]
     heartbeat: Duration,
     /// Take a snapshot, and purge the log up to the one before, after this many entries or 256 MiB.
     #[arg(long, env = "DOLMEN_SNAPSHOT_ENTRIES", default_value_t = Settings::default().snapshot_entries, value_name = "N")]
     snapshot_entries: u64,
+    /// Where this node stands, such as a rack or an availability zone. See `dolmen cluster prefer-zone`.
+    #[arg(long, env = "DOLMEN_ZONE", value_name = "NAME")]
+    zone: Option<String>,
+    /// The disk is low below this much room [default: 2048, or a fifth of the disk if that is less].
+    #[arg(long, env = "DOLMEN_DISK_RESERVE_MIB", value_name = "N")]
+    disk_reserve_mib: Option<u32>,
+    /// Log each transaction that takes locks and lasts this long.
+    #[arg(long, env = "DOLMEN_SLOW_TRANSACTION", default_value = "1s", value_parser = humantime::parse_duration)]
+    slow_transaction: Duration,
+    /// How to write the log, which goes to standard error.
+    #[arg(long, env = "DOLMEN_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// Exit when standard input closes, so that the node does not outlive the program that started it.
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object a line.
+    Json,
 }
 
 /// The secret that nodes share.
@@ -154,7 +173,10 @@ impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         let filter = EnvFilter::try_from_env("DOLMEN_LOG").unwrap_or_else(|_| EnvFilter::new(LOG_FILTER));
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        logger.with_ansi(std::io::stderr().is_terminal()).init();
+        match self.log_format {
+            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             report(panic);
@@ -182,10 +204,9 @@ impl Serve {
 
     fn into_config(self) -> anyhow::Result<Config> {
         ensure!((10..=200).contains(&self.heartbeat.as_millis()), "--heartbeat must be from 10ms to 200ms");
-        let pem = |path: &Path| files::read(path).map(Vec::from);
-        let tls = match (&self.tls_cert, &self.tls_key, &self.tls_ca) {
+        let tls = match (self.tls_cert, self.tls_key, self.tls_ca) {
             (Some(certificate), Some(key), Some(authority)) => {
-                Some(Tls { certificate: pem(certificate)?, key: pem(key)?, authority: pem(authority)? })
+                Some(Tls::open(TlsFiles { certificate, key, authority })?)
             }
             (None, None, None) => None,
             _ => bail!("TLS needs all of --tls-cert, --tls-key and --tls-ca"),
@@ -219,6 +240,9 @@ impl Serve {
             },
             history: Retention { age: self.history, bytes: u64::from(self.history_mib) << 20 },
             backup_key: self.backup_key.read()?,
+            zone: self.zone.unwrap_or_default(),
+            disk_reserve: self.disk_reserve_mib.map(|mib| u64::from(mib) << 20),
+            slow_transaction: self.slow_transaction,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 use dolmen_client::{Client, Error, Options};
-use dolmen_proto::{AuditInfo, Consistency, ListRequest, ReadRequest, RequestId, WriteRequest};
+use dolmen_proto::{AuditInfo, Consistency, ListRequest, Method, ReadRequest, RequestId, WriteRequest};
 use futures::stream::BoxStream;
 use serde::Serialize;
 
@@ -145,8 +145,8 @@ impl Session {
         self.conclude(&response, &sentence(&response))
     }
 
-    /// Sends a write that is set to change nothing.
-    pub async fn preview<R: WriteRequest>(&self, request: R) -> anyhow::Result<R::Response> {
+    /// Makes a call that changes nothing, such as a write that is set not to.
+    pub async fn preview<R: Method>(&self, request: R) -> anyhow::Result<R::Response> {
         let response = self.client()?.repeat(request).await;
         Ok(response.map_err(|error| Error::NotHappened(error.status().clone()))?)
     }

@@ -1,7 +1,7 @@
 //! Replication: openraft, its log on RocksDB, and gRPC between peers.
 //!
 //! This crate knows nothing of tables. It orders opaque commands, hands them to a [`Machine`] on every
-//! node, and offers the layer above four things through [`Replica`]:
+//! node, and offers the layer above five things through [`Replica`]:
 //!
 //! - [`Replica::propose`] appends a command under one named [`Leadership`] and returns the machine's
 //!   reply once a majority has fsynced the command and this node has applied it.
@@ -9,6 +9,7 @@
 //!   call. It trusts no clock.
 //! - [`Replica::call`] sends a request to the layer above on another node.
 //! - [`Replica::leadership`] tells who leads.
+//! - [`Replica::take_step`] changes the members or the leader.
 //!
 //! Nothing here retries a command or removes duplicates. [`Undelivered`] says whether a failed command
 //! may still take effect, and the layer above decides what to do.
@@ -20,20 +21,24 @@ mod directory;
 pub mod files;
 mod log;
 mod machine;
+mod membership;
 mod peer;
 mod proposals;
 mod replica;
 mod settings;
 mod snapshots;
+mod tls;
 mod types;
 mod upkeep;
 
 pub use directory::{DataDirectory, DirectoryError, Identity, Origin, Retired};
 pub use log::Log;
 pub use machine::{Committed, Machine, StateMachine, seed_position};
-pub use peer::grpc::{GrpcTransport, PeerEndpoint, Tls, server_builder};
+pub use membership::{Obstacle, Step};
+pub use peer::grpc::{GrpcTransport, PeerEndpoint, server_builder};
 pub use peer::transport::{Frames, Hello, Lane, Listener, Refusal, Transport};
 pub use replica::{Application, PATIENCE, Progress, Replica, Unavailable, Undelivered};
 pub use settings::Settings;
 pub use snapshots::Checkpoint;
+pub use tls::{Keys, Tls, TlsFiles};
 pub use types::{COMMAND_BYTES_MAX, Command, Leadership, Members, NodeId, Types};

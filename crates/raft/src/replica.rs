@@ -13,19 +13,20 @@ use openraft::impls::OneshotResponder;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::peer::link::Link;
 use crate::peer::listener::Answerer;
 use crate::peer::network::{Factory, Peers};
 use crate::proposals::{self, Proposal};
 use crate::snapshots::Snapshots;
-use crate::types::{COMMAND_BYTES_MAX, Leadership, Members, NodeId, Raft, Vote, nodes_of};
+use crate::types::{COMMAND_BYTES_MAX, Leadership, NodeId, Raft, Vote, nodes_of};
 use crate::{
     Checkpoint, Committed, DataDirectory, Identity, Lane, Listener, Log, Machine, Refusal, Settings,
     StateMachine, Transport, barrier, blocking, upkeep,
 };
 
-/// How long a request waits for a leader before it fails. An election takes about a sixth of this.
+/// How long a request waits for a leader before it fails. An election takes about a seventh of this.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The pause between attempts to reach a leader.
@@ -33,9 +34,6 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Even a node that has long been cut off waits this long, in case it has only just woken.
 const PATIENCE_MIN: Duration = Duration::from_millis(300);
-
-/// How long a leader that is stopping waits for its successor.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Commands that are proposed and not yet applied may weigh this much. Further ones wait.
 const PROPOSED_BYTES_MAX: usize = 4 * COMMAND_BYTES_MAX;
@@ -101,7 +99,11 @@ pub struct Replica {
     pub(crate) peers: Arc<Peers>,
     log: Log,
     votes: watch::Receiver<Option<Vote>>,
-    applied: watch::Receiver<u64>,
+    pub(crate) applied: watch::Receiver<u64>,
+    /// Cancelled once the node is about to stop.
+    pub(crate) stopping: CancellationToken,
+    /// Cancelled once the leader has told the node to leave.
+    pub(crate) dismissed: CancellationToken,
     reads: mpsc::Sender<oneshot::Sender<u64>>,
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
@@ -140,6 +142,8 @@ impl Replica {
             log: log.clone(),
             votes,
             applied,
+            stopping: CancellationToken::new(),
+            dismissed: CancellationToken::new(),
             reads,
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES_MAX),
@@ -174,13 +178,6 @@ impl Replica {
         self.identity().node
     }
 
-    /// Returns the cluster's nodes, and where this node looks for them.
-    pub fn members(&self) -> Members {
-        let membership = self.raft.metrics().borrow_watched().membership_config.clone();
-        let nodes = membership.membership().nodes();
-        nodes.map(|(&id, node)| (id, self.peers.address(id, &node.addr).to_owned())).collect()
-    }
-
     /// Returns the leadership that this node follows or holds, or `None` during an election.
     ///
     /// It may have ended without this node knowing, so it never authorises a read.
@@ -198,7 +195,7 @@ impl Replica {
         self.vote_where(|current| (current != Some(leadership)).then_some(())).await;
     }
 
-    async fn vote_where<T>(&self, test: impl Fn(Option<Leadership>) -> Option<T>) -> T {
+    pub(crate) async fn vote_where<T>(&self, test: impl Fn(Option<Leadership>) -> Option<T>) -> T {
         let mut votes = self.votes.clone();
         loop {
             if let Some(found) = test(votes.borrow_and_update().as_ref().and_then(Leadership::of)) {
@@ -345,28 +342,6 @@ impl Replica {
             snapshot: index(metrics.snapshot),
             purged: index(metrics.purged),
         }
-    }
-
-    /// If this node leads, hands over to the live voter with the longest log, and waits for that to end.
-    pub async fn hand_over(&self) {
-        // A restart follows, so the node must not win an election in the meantime.
-        self.raft.runtime_config().elect(false);
-        let Some((leadership, successor)) = self.leadership().zip(self.successor()) else { return };
-        tracing::info!(successor, "handing over leadership");
-        if self.raft.trigger().transfer_leader(successor).await.is_ok() {
-            let succeeded = self.vote_where(|current| current.filter(|&current| current != leadership));
-            _ = tokio::time::timeout(HAND_OVER_TIMEOUT, succeeded).await;
-        }
-    }
-
-    fn successor(&self) -> Option<NodeId> {
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let (matched, heard) = metrics.replication.zip(metrics.heartbeat)?;
-        let lease = Duration::from_millis(self.raft.config().election_timeout_max);
-        let is_live =
-            |voter: &NodeId| heard.get(voter).copied().flatten().is_some_and(|at| at.elapsed() < lease);
-        let others = metrics.membership_config.voter_ids().filter(|&voter| voter != self.id());
-        others.filter(is_live).max_by_key(|voter| (matched.get(voter).copied(), heard.get(voter).copied()))
     }
 
     /// Waits until Raft stops, as it does on any storage error, and returns why.

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use dolmen_backup::Key;
@@ -40,6 +41,12 @@ pub struct Config {
     pub history: Retention,
     /// What backups are encrypted with.
     pub backup_key: Option<Key>,
+    /// Where it stands, or nothing.
+    pub zone: String,
+    /// The bytes of room below which its disk is low, unless that follows from the disk's size.
+    pub disk_reserve: Option<u64>,
+    /// A transaction that locks or writes, and lasts this long, is logged.
+    pub slow_transaction: Duration,
 }
 
 impl Config {
@@ -54,19 +61,26 @@ impl Config {
                  clear; pass --tls-cert, --tls-key and --tls-ca, or --allow-plaintext if the network is trusted"
             );
         }
-        for address in self.raft.addresses.values().chain([&self.advertise]) {
-            let is_reachable = address.rsplit_once(':').is_some_and(|(host, port)| {
-                !["", "0.0.0.0", "[::]"].contains(&host)
-                    && !host.contains('/')
-                    && port.parse::<u16>().is_ok_and(|it| it > 0)
-            });
-            ensure!(
-                is_reachable,
-                "other nodes cannot reach {address:?}; give --advertise and --peer-address as HOST:PORT"
-            );
-        }
-        Ok(())
+        self.raft
+            .addresses
+            .values()
+            .chain([&self.advertise])
+            .try_for_each(|address| check_peer_address(address))
     }
+}
+
+/// Checks that other nodes could connect to an address.
+pub(crate) fn check_peer_address(address: &str) -> anyhow::Result<()> {
+    let is_reachable = address.rsplit_once(':').is_some_and(|(host, port)| {
+        !["", "0.0.0.0", "[::]"].contains(&host)
+            && !host.contains('/')
+            && port.parse::<u16>().is_ok_and(|it| it > 0)
+    });
+    ensure!(
+        is_reachable,
+        "other nodes cannot reach {address:?}; give --advertise and --peer-address as HOST:PORT"
+    );
+    Ok(())
 }
 
 /// Checks that a secret or a token is long enough, and can travel in a header.

@@ -2,10 +2,14 @@
 //!
 //! Handlers here translate and call. What an operation means is decided in the crates below.
 
+mod clock;
 mod config;
 mod grpc;
 mod http;
+mod metrics;
 mod node;
+mod port;
+mod watch;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,10 +18,10 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use dolmen_raft::server_builder;
 use tokio::net::TcpListener;
-use tonic::transport::server::TcpIncoming;
 
 pub use self::config::{Config, Retention, check_credential};
 use self::node::Node;
+use self::port::Port;
 
 /// How long a node that is stopping lets calls and transactions finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,24 +43,26 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let (grpc, peer, http) =
         (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
     let sql = bind(config.sql_listen).await?;
-    let incoming = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
-    let builder = || server_builder(config.tls.as_ref()).context("cannot use the TLS certificate and key");
+    let tls = || config.tls.clone();
+    tls().map(|tls| tokio::spawn(watch::certificates(tls)));
 
+    let peer = Port::new(peer, tls(), |keys| &keys.peer).incoming();
     let mut peers =
-        tokio::spawn(builder()?.serve_with_incoming(node.peer_endpoint.routes().prepare(), incoming(peer)));
+        tokio::spawn(server_builder().serve_with_incoming(node.peer_endpoint.routes().prepare(), peer));
     node.resume().await?;
+    let (grpc, service) =
+        (Port::new(grpc, tls(), |keys| &keys.grpc).incoming(), grpc::service(node.clone()).await?);
     let stopping = node.stopping.clone().cancelled_owned();
-    let service = grpc::service(node.clone()).await?;
-    let mut clients =
-        tokio::spawn(builder()?.serve_with_incoming_shutdown(service, incoming(grpc), stopping));
-    let mut pages = tokio::spawn(http::serve(node.clone(), http));
-    let mut sessions = tokio::spawn(node.sql().context("cannot use the TLS certificate and key")?.serve(sql));
+    let mut clients = tokio::spawn(server_builder().serve_with_incoming_shutdown(service, grpc, stopping));
+    let mut pages = tokio::spawn(http::serve(node.clone(), Port::new(http, tls(), |keys| &keys.plain)));
+    let mut sessions = tokio::spawn(node.sql().serve(sql));
     tracing::info!(sql = %config.sql_listen, grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 
     let ending = tokio::select! {
         () = stop => Ending::Stopped,
         () = node.retired.cancelled() => Ending::Retired,
-        failure = node.failure() => return Err(anyhow!("the node has stopped, to keep its data safe: {failure}")),
+        dismissed = node.dismissed() => dismissed.map(|()| Ending::Retired)?,
+        failure = node.clone().failure() => return Err(anyhow!("the node has stopped, to keep its data safe: {failure}")),
         ended = &mut peers => return Err(anyhow!("the peer port has failed: {ended:?}")),
         ended = &mut clients => return Err(anyhow!("the gRPC port has failed: {ended:?}")),
         ended = &mut sessions => return Err(anyhow!("the SQL port has failed: {ended:?}")),

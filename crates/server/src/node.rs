@@ -8,15 +8,18 @@ use dolmen_raft::{
     DataDirectory, GrpcTransport, Hello, Identity, Lane, Origin, PATIENCE, PeerEndpoint, Refusal, Retired,
     Transport, blocking,
 };
-use dolmen_store::{Consistency, Environment, RocksEngine, Store, SystemClock, User, replay};
+use dolmen_store::{Consistency, Environment, RocksEngine, Store, User, replay};
 use futures::StreamExt;
 use futures::future::join_all;
 use subtle::ConstantTimeEq;
 use tokio::sync::{Mutex, SetOnce};
 use tokio_util::sync::CancellationToken;
 
-use crate::Config;
+use crate::clock::AgreedClock;
 use crate::grpc::Failure;
+use crate::{Config, watch};
+
+const REBUILD_ADVICE: &str = "move its data directory away, start it empty, and run `dolmen cluster replace`";
 
 pub(crate) struct Node {
     pub config: Config,
@@ -28,7 +31,8 @@ pub(crate) struct Node {
     /// Where its state was restored from, if it was.
     pub origin: Option<Origin>,
     /// Locked while the node is enrolled.
-    directory: Mutex<DataDirectory>,
+    pub directory: Mutex<DataDirectory>,
+    pub clock: Arc<AgreedClock>,
     transport: Arc<GrpcTransport>,
     store: Arc<SetOnce<Store>>,
     storage_error: Arc<SetOnce<String>>,
@@ -48,6 +52,7 @@ impl Node {
             peer_endpoint: PeerEndpoint::new(&config.cluster_secret),
             transport: Arc::new(GrpcTransport::new(config.cluster_secret.clone(), config.tls.clone())),
             stopping: CancellationToken::new(),
+            clock: Arc::new(AgreedClock::new()),
             store: Arc::default(),
             storage_error: Arc::default(),
             config,
@@ -61,11 +66,14 @@ impl Node {
             match self.origin {
                 Some(_) => tracing::warn!("this node serves nothing until `dolmen cluster init --restored`"),
                 None => tracing::warn!(
-                    "the data directory is empty, so this node serves nothing until `dolmen cluster init`"
+                    "the data directory is empty, so this node serves nothing until `dolmen cluster init`, `add` or `replace`"
                 ),
             }
             return Ok(());
         };
+        if let Some(cause) = directory.damage()? {
+            bail!("node {} stays down, since {cause}; {REBUILD_ADVICE}", identity.node);
+        }
         self.check_belongs_here(&identity).await.with_context(|| {
             format!(
                 "data directory {} is that of node {} of cluster {}",
@@ -107,7 +115,7 @@ impl Node {
         Ok(())
     }
 
-    /// Makes an empty node a member of a new cluster. Repeating this does nothing.
+    /// Makes an empty node one of a cluster. Repeating this does nothing.
     pub async fn enrol(&self, identity: Identity) -> Result<(), Failure> {
         let directory = self.directory.lock().await;
         if let Ok(store) = self.store() {
@@ -116,8 +124,9 @@ impl Node {
                 || Error::Refused(format!("this is already node {} of cluster {}", own.node, own.cluster));
             return if *own == identity { Ok(()) } else { Err(refusal().into()) };
         }
-        if identity.members.get(&identity.node) != Some(&self.config.advertise) || identity.cluster.is_empty()
-        {
+        let is_elsewhere =
+            identity.members.get(&identity.node).is_some_and(|it| *it != self.config.advertise);
+        if is_elsewhere || identity.members.is_empty() || identity.cluster.is_empty() {
             let address = &self.config.advertise;
             return Err(Error::Invalid(format!(
                 "the cluster needs an id, and this node its address {address}"
@@ -146,17 +155,31 @@ impl Node {
     }
 
     /// Has the node leave a cluster that has lost its majority.
-    pub async fn retire(&self, retired: Retired) -> Result<(), Failure> {
-        if self.store().map_or(true, |store| store.replica().identity().cluster != retired.cluster) {
+    pub async fn retire(&self, cluster: &str, is_seed: bool) -> Result<(), Failure> {
+        let Some(store) = self.store.get().filter(|store| store.replica().identity().cluster == cluster)
+        else {
             // The call is being repeated.
             return Ok(());
-        }
+        };
         if self.has_majority() {
             return Err(Error::Refused("this node hears from a majority of its cluster".into()).into());
         }
-        self.directory.lock().await.ask_to_retire(&retired).map_err(dolmen_store::Error::from)?;
+        self.ask_to_retire(store, is_seed).await.map_err(dolmen_store::Error::from)?;
         self.retired.cancel();
         Ok(())
+    }
+
+    /// Waits until the leader has told the node to leave, and prepares for that.
+    pub async fn dismissed(&self) -> std::io::Result<()> {
+        let store = self.store.wait().await;
+        store.replica().dismissed().await;
+        tracing::warn!("this node has been removed from its cluster");
+        self.ask_to_retire(store, false).await
+    }
+
+    async fn ask_to_retire(&self, store: &Store, is_seed: bool) -> std::io::Result<()> {
+        let Identity { cluster, node, .. } = store.replica().identity().clone();
+        self.directory.lock().await.ask_to_retire(&Retired { cluster, node, is_seed })
     }
 
     async fn start(&self, directory: &DataDirectory, identity: Identity) -> anyhow::Result<()> {
@@ -164,11 +187,12 @@ impl Node {
         let environment = Environment {
             engine: Arc::new(blocking::run(|| RocksEngine::open(&directory.state_path()))?),
             transport: self.transport.clone(),
-            clock: Arc::new(SystemClock),
+            clock: self.clock.clone(),
             seed: rand::random(),
             raft: self.config.raft.clone(),
             history: self.config.history,
             client_address: self.config.sql_advertise.clone(),
+            slow: self.config.slow_transaction,
         };
         let store = Store::start(directory, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
@@ -178,11 +202,11 @@ impl Node {
     }
 
     /// Returns the server for the SQL port.
-    pub fn sql(&self) -> std::io::Result<dolmen_sql::Server> {
+    pub fn sql(&self) -> dolmen_sql::Server {
         let (store, storage_error) = (self.store.clone(), self.storage_error.clone());
         dolmen_sql::Server::new(
             dolmen_sql::Host { store, storage_error, stopping: self.stopping.clone() },
-            self.config.tls.as_ref(),
+            self.config.tls.clone(),
         )
     }
 
@@ -235,11 +259,18 @@ impl Node {
         _ = self.storage_error.set(error);
     }
 
-    /// Waits until the node must stop, and returns why.
-    pub async fn failure(&self) -> String {
+    /// Watches the node until it must stop, and returns why.
+    pub async fn failure(self: Arc<Self>) -> String {
+        let store = self.store.wait().await;
+        let watching = async {
+            let cause = tokio::spawn(watch::cluster(self.clone(), store.clone())).await??;
+            self.directory.lock().await.mark_damaged(&cause)?;
+            std::io::Result::Ok(format!("{cause}; {REBUILD_ADVICE}"))
+        };
         tokio::select! {
             error = self.storage_error.wait() => error.clone(),
-            error = async { self.store.wait().await.replica().failure().await } => error,
+            error = store.replica().failure() => error,
+            watched = watching => watched.unwrap_or_else(|error| error.to_string()),
         }
     }
 }

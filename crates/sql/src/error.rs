@@ -77,6 +77,7 @@ pub(crate) mod code {
     pub const INVALID_RECURSION: &str = "42P19";
     pub const WINDOWING_ERROR: &str = "42P20";
     pub const INSUFFICIENT_RESOURCES: &str = "53000";
+    pub const DISK_FULL: &str = "53100";
     pub const OUT_OF_MEMORY: &str = "53200";
     pub const TOO_MANY_CONNECTIONS: &str = "53300";
     pub const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
@@ -85,6 +86,7 @@ pub(crate) mod code {
     pub const CANT_CHANGE_RUNTIME_PARAM: &str = "55P02";
     pub const LOCK_NOT_AVAILABLE: &str = "55P03";
     pub const QUERY_CANCELED: &str = "57014";
+    pub const ADMIN_SHUTDOWN: &str = "57P01";
     pub const INTERNAL_ERROR: &str = "XX000";
     /// Never sent. A query that was run inline has turned out to be long.
     pub const OUT_OF_FUEL: &str = "XX0F0";
@@ -179,6 +181,8 @@ impl From<StoreError> for Error {
             StoreError::Conflict | StoreError::LocksLost | StoreError::TableReplaced => {
                 error!(CONNECTION_FAILURE, "{cause}")
             }
+            StoreError::DiskFull => error!(DISK_FULL, "{cause}"),
+            StoreError::Ended => error!(ADMIN_SHUTDOWN, "{cause}").fatal(),
             StoreError::Overloaded(_) => error!(INSUFFICIENT_RESOURCES, "{cause}"),
             // Druid compares this whole message, so it may have no detail and no hint.
             StoreError::ConcurrentUpdate => error!(SERIALIZATION_FAILURE, "{cause}"),

@@ -47,4 +47,6 @@ pub struct Environment {
     pub history: Retention,
     /// Where clients reach this node. It is only passed on, in the node's report.
     pub client_address: String,
+    /// A transaction that locks or writes, and lasts this long, is logged.
+    pub slow: Duration,
 }

@@ -20,6 +20,14 @@ pub enum Error {
     /// This node has too many transactions open.
     #[error("this node has {0} transactions open, which is its limit")]
     Overloaded(usize),
+    /// Too few voters have room for more rows.
+    #[error(
+        "the cluster's disks are nearly full, so only deletions and small updates are accepted; see `dolmen cluster status`"
+    )]
+    DiskFull,
+    /// An admin has ended the transaction.
+    #[error("an admin has ended the transaction")]
+    Ended,
     /// Something that the transaction relied on was changed before it committed.
     #[error("a concurrent transaction changed what this one relied on")]
     Conflict,

@@ -16,9 +16,13 @@
 //! | `transaction` | Locking, writing, schema changes and commit, on any node |
 //! | `replay` | A state outside any cluster, for a restore |
 //! | `leader` | Locks, serials and upkeep, on the leader |
+//! | `activity`, `counters`, `agreement` | Open transactions, their figures, and whether replicas are the same |
 
+mod activity;
+pub mod agreement;
 mod catalog;
 mod command;
+mod counters;
 mod engine;
 mod environment;
 mod error;
@@ -42,7 +46,9 @@ mod transaction;
 mod users;
 mod value;
 
+pub use activity::OpenTransaction;
 pub use command::Actor;
+pub use counters::Counters;
 pub use engine::rocks::RocksEngine;
 pub use engine::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};
 pub use environment::{Clock, Environment, Retention, SystemClock};
@@ -53,7 +59,7 @@ pub use read::changes::{Changes, CommitInfo, Event, FeedPosition, RowChange};
 pub use read::{Access, Cursor, Field, Lent, Query, Reader, Row, StoredPayload, Sweep, SweptRow, Visit};
 pub use request::{DEADLINE_HORIZON, Receipt, Request};
 pub use schema::{Column, Declared, Index, Sequence, Table, TableSpec, Type};
-pub use store::{Consistency, Counters, Store};
+pub use store::{Consistency, Store};
 pub use system::{FEATURE_LEVEL, SYSTEM_SCHEMA};
 pub use transaction::{Isolation, Transaction, Values};
 pub use users::{Role, User};

@@ -1,6 +1,6 @@
 //! What every part of a running store shares, and how it reaches the leader.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -14,15 +14,12 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::activity::Activity;
 use crate::command::TransactionId;
 use crate::leader::Leader;
-use crate::leader::locks::{Held, Lock};
 use crate::protocol::{Answer, Ask, Call};
 use crate::read::View;
-use crate::{Clock, Counters, Error, FEATURE_LEVEL, NodeReport, Reader, Result};
-
-/// How many transactions one node may have open.
-const TRANSACTIONS_MAX: usize = 16_384;
+use crate::{Clock, Counters, Error, FEATURE_LEVEL, NodeReport, Reader, Result, TableMachine};
 
 /// The pause before a leader that has refused is asked again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(5);
@@ -37,11 +34,16 @@ pub(crate) struct Node {
     /// Whether a barrier has passed since the start. Until then the state can be older than what this
     /// node served before it was restarted.
     pub has_caught_up: AtomicBool,
+    /// Whether writes that add data are refused.
+    pub is_disk_full: AtomicBool,
     pub notes: Mutex<BTreeMap<String, Bytes>>,
+    pub activity: Activity,
+    /// A transaction that has held locks for this long is logged.
+    pub slow: Duration,
+    machine: Arc<TableMachine>,
     seed: u64,
     client_address: String,
     next_sequence: AtomicU64,
-    open: Mutex<HashMap<TransactionId, Arc<Mutex<Held>>>>,
 }
 
 /// The result of asking the leader.
@@ -55,14 +57,18 @@ pub(crate) struct Asked {
 impl Node {
     pub fn new(
         replica: Arc<Replica>,
-        views: watch::Receiver<Arc<View>>,
+        machine: Arc<TableMachine>,
         clock: Arc<dyn Clock>,
         seed: u64,
         client_address: String,
+        slow: Duration,
     ) -> Node {
         Node {
             replica,
-            views,
+            views: machine.views(),
+            machine,
+            slow,
+            is_disk_full: AtomicBool::new(false),
             clock,
             counters: Counters::default(),
             leader: watch::Sender::new(None),
@@ -71,7 +77,7 @@ impl Node {
             seed,
             client_address,
             next_sequence: AtomicU64::new(0),
-            open: Mutex::default(),
+            activity: Activity::default(),
         }
     }
 
@@ -96,20 +102,6 @@ impl Node {
     pub fn new_transaction_id(&self) -> TransactionId {
         let sequence = self.next_sequence.fetch_add(1, Ordering::Relaxed);
         TransactionId { node: self.replica.id(), seed: self.seed, sequence }
-    }
-
-    /// Records an open transaction, so that a leader can ask about it.
-    pub fn register(&self) -> Result<(TransactionId, Arc<Mutex<Held>>)> {
-        let mut open = self.open.lock();
-        if open.len() >= TRANSACTIONS_MAX {
-            return Err(Error::Overloaded(open.len()));
-        }
-        let id = self.new_transaction_id();
-        Ok((id, open.entry(id).or_default().clone()))
-    }
-
-    pub fn unregister(&self, transaction: TransactionId) {
-        self.open.lock().remove(&transaction);
     }
 
     /// Asks the leader, and asks again through elections until it answers or this node is cut off.
@@ -218,10 +210,6 @@ impl Node {
         }
     }
 
-    fn holdings(&self) -> Vec<(TransactionId, Vec<Lock>)> {
-        self.open.lock().iter().map(|(&id, held)| (id, held.lock().all())).collect()
-    }
-
     fn report(&self) -> Result<NodeReport> {
         let reader = Reader::new(self.view());
         Ok(NodeReport {
@@ -231,6 +219,7 @@ impl Node {
             progress: self.replica.progress(),
             revision: reader.revision(),
             state_hash: reader.state_hash()?,
+            milestone: self.machine.milestone(),
             notes: self.notes.lock().clone(),
         })
     }
@@ -249,8 +238,10 @@ impl Application for Node {
                     self.release_here(transaction);
                     Bytes::new()
                 }
-                Call::Holdings => codec::encode(&self.holdings()),
-                Call::OpenTransactions => codec::encode(&self.open.lock().keys().collect::<Vec<_>>()),
+                Call::Holdings => codec::encode(&self.activity.holdings()),
+                Call::OpenTransactions => codec::encode(&self.activity.ids()),
+                Call::Describe => codec::encode(&self.activity.describe()),
+                Call::End(transaction) => codec::encode(&self.activity.end(transaction)),
                 Call::Report => codec::encode(&self.report().ok()?),
             })
         }

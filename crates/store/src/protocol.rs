@@ -21,6 +21,10 @@ pub(crate) enum Call {
     OpenTransactions,
     /// Asks for a [`NodeReport`].
     Report,
+    /// Asks for what operators see of the node's open transactions.
+    Describe,
+    /// Ends one of them.
+    End(TransactionId),
 }
 
 /// What only the leader can do.
@@ -47,6 +51,8 @@ pub(crate) enum Ask {
     },
     /// Asks whether anyone waits for a transaction's locks.
     IsAwaited(TransactionId),
+    /// Asks who waits, and who is waited for.
+    Waits,
 }
 
 /// Locks that a transaction wants.
@@ -72,6 +78,8 @@ pub(crate) enum Answer {
     /// The first of the numbers taken, or `None` if the counter has run out.
     Serial(Option<i64>),
     Awaited(bool),
+    /// For each transaction, whether it waits and how many wait for it.
+    Waits(Vec<(TransactionId, (bool, usize))>),
     /// Nothing was done.
     NotLeader,
     /// The command was appended, and its fate is unknown.
@@ -95,6 +103,8 @@ pub struct NodeReport {
     pub revision: u64,
     /// The hash of its state at that revision.
     pub state_hash: u128,
+    /// The last round revision that it applied, and its hash then. Busy nodes are rarely at one revision otherwise.
+    pub milestone: Option<(u64, u128)>,
     /// What the layers above have to say, by subject.
     pub notes: std::collections::BTreeMap<String, Bytes>,
 }

@@ -8,6 +8,7 @@ use dolmen_raft::codec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Catalog;
 use crate::command::{Actor, Remembered, Staged, TransactionId};
 use crate::layers::{Layer, Layers};
 use crate::record::UNCOMMITTED;
@@ -102,6 +103,14 @@ impl Summary {
         self.bytes += change.bytes;
         self.hash = self.hash.wrapping_add(change.hash);
     }
+}
+
+/// Returns the hash of all rows.
+pub(crate) fn hash(snapshot: &dyn Snapshot, catalog: &Catalog) -> io::Result<u128> {
+    catalog
+        .tables
+        .keys()
+        .try_fold(0u128, |sum, &table| Ok(sum.wrapping_add(Summary::load(snapshot, table)?.hash)))
 }
 
 /// One commit in the change table.

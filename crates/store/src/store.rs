@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,14 +18,14 @@ use crate::system::{
     CLUSTER_SETTING, FEATURE_LEVEL, FEATURE_LEVEL_SETTING, RESTORED_SETTING, SERIALS, SETTINGS,
 };
 use crate::{
-    Actor, Engine, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result, TableMachine,
-    Transaction, leader, request,
+    Actor, Counters, Engine, Environment, Error, Isolation, NodeReport, Reader, Receipt, Request, Result,
+    TableMachine, Transaction, leader, request,
 };
 
 /// How often [`Store::transact`] runs a function that keeps losing races.
 const ATTEMPTS_MAX: u32 = 16;
 
-const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How fresh a read must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,23 +36,10 @@ pub enum Consistency {
     Local,
 }
 
-/// What this node's transactions have come to since it started.
-#[derive(Default)]
-pub struct Counters {
-    /// Commits that took effect.
-    pub commits: AtomicU64,
-    /// Commits that were refused. The attempt of a function that is then run again with locks is not one.
-    pub failed_commits: AtomicU64,
-    /// Commits whose outcome is unknown.
-    pub unknown_commits: AtomicU64,
-    /// Transactions that ended in a deadlock.
-    pub deadlocks: AtomicU64,
-}
-
 /// A node's store. Clones share it.
 #[derive(Clone)]
 pub struct Store {
-    node: Arc<Node>,
+    pub(crate) node: Arc<Node>,
     engine: Arc<dyn Engine>,
     _tasks: Arc<[AbortOnDropHandle<()>; 2]>,
 }
@@ -64,11 +51,10 @@ impl Store {
         identity: Identity,
         environment: Environment,
     ) -> io::Result<Store> {
-        let Environment { engine, transport, clock, seed, raft, history, client_address } = environment;
+        let Environment { engine, transport, clock, seed, raft, history, client_address, slow } = environment;
         let machine = Arc::new(TableMachine::open(engine.clone())?);
-        let views = machine.views();
-        let replica = Replica::start(directory, identity, raft, machine, transport).await?;
-        let node = Arc::new(Node::new(replica, views, clock, seed, client_address));
+        let replica = Replica::start(directory, identity, raft, machine.clone(), transport).await?;
+        let node = Arc::new(Node::new(replica, machine, clock, seed, client_address, slow));
         let tasks = [tokio::spawn(leader::run(node.clone(), history)), tokio::spawn(catch_up(node.clone()))];
         Ok(Store { node, engine, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })
     }
@@ -247,6 +233,16 @@ impl Store {
     /// Copies the state to a new directory, and returns a reader of that copy.
     pub fn checkpoint(&self, directory: &std::path::Path) -> io::Result<Reader> {
         Ok(Reader::new(Arc::new(View::load(self.engine.checkpoint(directory)?)?)))
+    }
+
+    /// Sets whether this node refuses writes that add data.
+    pub fn set_disk_full(&self, is_full: bool) {
+        self.node.is_disk_full.store(is_full, Ordering::Relaxed);
+    }
+
+    /// Returns whether it does.
+    pub fn is_disk_full(&self) -> bool {
+        self.node.is_disk_full.load(Ordering::Relaxed)
     }
 
     /// Sets what this node's report says about a subject.

@@ -85,6 +85,7 @@ impl TestCluster {
                 raft: Settings::default(),
                 history: Retention { age: HISTORY, bytes: HISTORY_BYTES },
                 client_address: String::new(),
+                slow: Duration::MAX,
             };
             let store = Store::start(&directory, identity, environment).await.expect("a store");
             network.lock().insert(node, (store.listener(), CancellationToken::new()));

@@ -5,22 +5,30 @@ use sha2::{Digest, Sha256};
 use crate::system::USERS;
 use crate::{Reader, Result, Transaction};
 
-/// What a user may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a user may do. Each role may do all that a lesser one may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// Everything.
+    /// Read tables, their history and the cluster's status.
+    ReadOnly,
+    /// Also change tables.
+    ReadWrite,
+    /// Also manage the cluster, its users and its backup, and undo.
     Admin,
 }
 
 impl Role {
-    fn name(self) -> &'static str {
+    /// Returns the name that is stored and shown.
+    pub fn name(self) -> &'static str {
         match self {
+            Role::ReadOnly => "read-only",
+            Role::ReadWrite => "read-write",
             Role::Admin => "admin",
         }
     }
 
-    pub(crate) fn named(name: &str) -> Option<Role> {
-        [Role::Admin].into_iter().find(|role| role.name() == name)
+    /// Returns the role of a name.
+    pub fn named(name: &str) -> Option<Role> {
+        [Role::ReadOnly, Role::ReadWrite, Role::Admin].into_iter().find(|role| role.name() == name)
     }
 }
 
@@ -46,6 +54,11 @@ impl Reader {
         self.catalog().users_by_token.get(&token_hash(token))
     }
 
+    /// Returns the user of a name.
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users().find(|user| user.name == name)
+    }
+
     /// Returns every user, in an order that stays the same.
     pub fn users(&self) -> impl Iterator<Item = &User> {
         self.catalog().users_by_token.values()
@@ -59,6 +72,21 @@ impl Transaction {
         let secrets =
             [("token_sha256", token_hash(token).into()), ("scram_verifier", (&user.scram_verifier).into())];
         self.upsert(&USERS, [[("name", name), ("role", role)], secrets].concat()).await
+    }
+
+    /// Changes a user's role, or removes the user.
+    pub async fn set_role(&mut self, name: &str, role: Option<Role>) -> Result<()> {
+        let Some(row) = self.get_for_update(&USERS, &[name.into()]).await? else { return Ok(()) };
+        match role {
+            Some(role) => self.update(&row, vec![("role", role.name().into())]).await,
+            None => self.delete(&row).await,
+        }
+    }
+
+    /// Waits until no other transaction changes users, and returns a reader of them as they then are.
+    pub async fn lock_users(&mut self) -> Result<Reader> {
+        self.lock_table(&USERS).await?;
+        Ok(self.latest())
     }
 
     /// Changes what checks a user's SQL password, and returns whether there is such a user.

@@ -1,4 +1,4 @@
-//! The nodes that are to make a cluster.
+//! The nodes that are to make a cluster, or to join one. They are called with the cluster secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -104,18 +104,20 @@ impl Founders {
         for index in
             (0..self.0.len()).filter(|&index| index != founder).chain([founder]).filter(|_| !is_whole)
         {
-            let Founder { endpoint, client, .. } = &self.0[index];
             let request = EnrolNodeRequest {
                 cluster_id: cluster_id.clone(),
                 node_id: index as u64 + 1,
                 members: members.clone(),
             };
-            client
-                .repeat(request)
-                .await
-                .with_context(|| format!("cannot enrol {endpoint}; see to that, and run this again"))?;
+            self.enrol_one(index, request).await?;
         }
         Ok((cluster_id, founder))
+    }
+
+    pub async fn enrol_one(&self, index: usize, request: EnrolNodeRequest) -> anyhow::Result<()> {
+        let Founder { endpoint, client, .. } = &self.0[index];
+        let enrolled = client.repeat(request).await.map(drop);
+        enrolled.with_context(|| format!("cannot enrol {endpoint}; see to that, and run this again"))
     }
 
     pub async fn found(

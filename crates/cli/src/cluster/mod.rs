@@ -1,16 +1,19 @@
 //! `dolmen cluster`.
 
 mod founders;
+mod members;
 mod rebuild;
 
 use anyhow::{bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use dolmen_client::Code;
-use dolmen_proto::{FoundClusterRequest, GetClusterStatusRequest};
+use dolmen_proto::{FoundClusterRequest, GetClusterStatusRequest, PreferZoneRequest};
+use dolmen_raft::NodeId;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 pub use self::founders::Founders;
+use self::members::Newcomer;
 use crate::consent::Consent;
 use crate::output::{self, Format};
 use crate::serve::Secret;
@@ -35,6 +38,48 @@ pub enum Cluster {
     },
     /// Show the leader, how far each node has come, and the backup.
     Status,
+    /// Add an empty node. It copies the data as a learner, and gets a vote once it has caught up.
+    Add {
+        /// The new node's gRPC address.
+        endpoint: String,
+        /// Leave it a learner, which serves clients but never votes or leads. Adding it again without this promotes it.
+        #[arg(long)]
+        learner: bool,
+        #[command(flatten)]
+        secret: Secret,
+    },
+    /// Remove a node, unless that would leave no majority. If it runs, it first lets its sessions finish.
+    Remove {
+        /// The node's id.
+        id: NodeId,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Put an empty node in the place of one that is lost, wiped or to be retired.
+    Replace {
+        /// The old node's id.
+        id: NodeId,
+        /// The new node's gRPC address, which may be the old one's.
+        endpoint: String,
+        #[command(flatten)]
+        secret: Secret,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Make another voter the leader.
+    TransferLeader {
+        /// Its id [default: the one that has come furthest].
+        id: Option<NodeId>,
+    },
+    /// Keep the leader among the nodes that have this --zone, whenever one of them is up.
+    PreferZone {
+        /// The zone.
+        #[arg(required_unless_present = "none")]
+        zone: Option<String>,
+        /// Prefer no zone.
+        #[arg(long, conflicts_with = "zone")]
+        none: bool,
+    },
     /// Make a new cluster from what is left of one whose majority is gone for good. --endpoints lists every survivor,
     /// and the empty nodes that replace the others.
     Rebuild {
@@ -72,6 +117,15 @@ impl Verb for Cluster {
                 init(session, &nodes, FoundClusterRequest { awaits_import: import, ..request }).await
             }
             Cluster::Status => status(session).await,
+            Cluster::Add { endpoint, learner, secret } => {
+                members::add(session, Newcomer::new(session, endpoint, secret)?, learner).await
+            }
+            Cluster::Remove { id, consent } => members::remove(session, id, &consent).await,
+            Cluster::Replace { id, endpoint, secret, consent } => {
+                members::replace(session, id, Newcomer::new(session, endpoint, secret)?, &consent).await
+            }
+            Cluster::TransferLeader { id } => members::transfer_leader(session, id).await,
+            Cluster::PreferZone { zone, .. } => prefer_zone(session, zone.unwrap_or_default()).await,
             Cluster::Rebuild { credentials, consent } => {
                 let (nodes, request) = credentials.prepare(session, true)?;
                 if rebuild::retire_survivors(session, &nodes, &consent).await? {
@@ -138,6 +192,17 @@ async fn init(session: &Session, nodes: &Founders, request: FoundClusterRequest)
 /// What an operator must know of a restored cluster.
 pub const SUSPENDED: &str = "Backup and compaction are suspended until `dolmen backup start URL` and `dolmen compaction resume DATASOURCE`.";
 
+async fn prefer_zone(session: &Session, zone: String) -> anyhow::Result<()> {
+    let nodes = session.read(GetClusterStatusRequest::default()).await?.nodes;
+    let sentence =
+        if zone.is_empty() { "No zone is preferred.".into() } else { format!("Zone {zone} will lead.") };
+    ensure!(
+        zone.is_empty() || nodes.iter().any(|node| node.is_voter && node.zone == zone),
+        "no voter that answers was started with --zone {zone}"
+    );
+    session.write(PreferZoneRequest { zone, request_id: None }, |_| sentence).await
+}
+
 async fn status(session: &Session) -> anyhow::Result<()> {
     let status = session.read(GetClusterStatusRequest::default()).await?;
     if session.output == Format::Json {
@@ -148,9 +213,24 @@ async fn status(session: &Session) -> anyhow::Result<()> {
     if status.awaits_import {
         output::line("Druid's tables are closed until `dolmen import` has finished.")?;
     }
+    if status.is_disk_full {
+        output::line("Writes that add data are refused, as too few voters have room on their disks.")?;
+    }
+    if !status.leader_zone.is_empty() {
+        output::line(&format!("Zone {} leads whenever it can.", status.leader_zone))?;
+    }
     status.backup.iter().flat_map(backup::describe).try_for_each(|line| output::line(&line))?;
-    output::table(
-        &status.nodes,
-        &["id", "role", "peer_address", "sql_address", "revision", "state_hash", "version", "problem"],
-    )
+    let mut columns = vec![
+        "id",
+        "role",
+        "zone",
+        "peer_address",
+        "sql_address",
+        "revision",
+        "state_hash",
+        "version",
+        "problem",
+    ];
+    columns.retain(|&column| column != "zone" || status.nodes.iter().any(|node| !node.zone.is_empty()));
+    output::table(&status.nodes, &columns)
 }

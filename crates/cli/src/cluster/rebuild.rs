@@ -88,7 +88,7 @@ fn outlook(endpoint: &str, best: &DescribeNodeResponse, nodes: usize) -> Vec<Str
             .into(),
     );
     sentences.push(format!(
-        "Each survivor keeps its old data in retired-{cluster_id}, inside its data directory."
+        "Each survivor keeps its old data in retired-{cluster_id}-NODE, inside its data directory."
     ));
     sentences
 }

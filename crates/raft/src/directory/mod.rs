@@ -7,7 +7,8 @@
 //! log/            the Raft log and vote
 //! snapshots/      checkpoints of the state
 //! state/          the state itself, which belongs to the layer above
-//! retired-ID/     all of the above as it was in cluster ID, before a rebuild
+//! DAMAGED         why the node must not start, if it has found that its state is wrong
+//! retired-ID-N/   all of the above as it was while the node was node N of cluster ID
 //! ```
 
 mod seed;
@@ -27,6 +28,7 @@ const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "dolmen data ";
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "identity.json";
+const DAMAGED_FILE: &str = "DAMAGED";
 
 /// Names that a directory may hold and still count as empty: a file system's own, and a marker that
 /// a crash left half written.
@@ -39,7 +41,7 @@ pub struct Identity {
     pub cluster: String,
     /// The node's id.
     pub node: NodeId,
-    /// The members at the time this node was enrolled.
+    /// The members as this node last knew them. It is not among them until it has joined.
     pub members: Members,
 }
 
@@ -110,7 +112,22 @@ impl DataDirectory {
             Some(origin) => Log::create_after(&self.log_path(), origin.revision, &identity.members)?,
             None => Log::create(&self.log_path())?,
         }
+        self.record(identity)
+    }
+
+    /// Brings the identity's list of members up to date.
+    pub fn record(&self, identity: &Identity) -> io::Result<()> {
         files::replace(&self.path.join(IDENTITY_FILE), &serde_json::to_vec_pretty(identity)?)
+    }
+
+    /// Keeps the node from starting again, since its state is wrong.
+    pub fn mark_damaged(&self, cause: &str) -> io::Result<()> {
+        files::replace(&self.path.join(DAMAGED_FILE), cause.as_bytes())
+    }
+
+    /// Returns why the directory was marked as damaged, if it was.
+    pub fn damage(&self) -> io::Result<Option<String>> {
+        files::read_if_present(&self.path.join(DAMAGED_FILE))
     }
 
     /// Returns where the layer above keeps its state.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataDirectory, IDENTITY_FILE};
-use crate::{Committed, Log, files};
+use super::{DAMAGED_FILE, DataDirectory, IDENTITY_FILE};
+use crate::{Committed, Log, NodeId, files};
 
 const ORIGIN_FILE: &str = "origin.json";
 const DRAFT: &str = "restoring";
@@ -30,6 +30,8 @@ pub struct Origin {
 pub struct Retired {
     /// The cluster.
     pub cluster: String,
+    /// The node's id in it.
+    pub node: NodeId,
     /// Whether its data is to become a seed. Otherwise the node becomes empty.
     pub is_seed: bool,
 }
@@ -108,12 +110,16 @@ impl DataDirectory {
         let marker = self.path.join(RETIRE_FILE);
         let Some(text) = files::read_if_present(&marker)? else { return Ok(()) };
         let retired: Retired = serde_json::from_str(&text)?;
-        let old = DataDirectory::open(&self.path.join(format!("retired-{}", retired.cluster)))
-            .map_err(io::Error::other)?;
+        let old =
+            DataDirectory::open(&self.path.join(format!("retired-{}-{}", retired.cluster, retired.node)))
+                .map_err(io::Error::other)?;
         for name in [IDENTITY_FILE, "log", "snapshots", "state"] {
             if !old.path.join(name).try_exists()? {
                 files::rename(&self.path.join(name), &old.path.join(name))?;
             }
+        }
+        if self.damage()?.is_some() {
+            files::rename(&self.path.join(DAMAGED_FILE), &old.path.join(DAMAGED_FILE))?;
         }
         files::discard(&self.state_path());
         files::remove_if_present(&self.path.join(ORIGIN_FILE))?;

@@ -16,14 +16,14 @@ use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 use tonic::service::Routes;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use self::generated::Frame;
 use self::generated::peer_client::PeerClient;
 use self::generated::peer_server::{Peer, PeerServer};
 use super::transport::{Frames, Hello, Lane, Listener, Refusal, Transport};
-use crate::COMMAND_BYTES_MAX;
+use crate::{COMMAND_BYTES_MAX, Keys, Tls};
 
 mod generated {
     tonic::include_proto!("dolmen.peer");
@@ -38,38 +38,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A node's TLS material, in PEM.
-#[derive(Clone)]
-pub struct Tls {
-    /// The node's certificate chain.
-    pub certificate: Vec<u8>,
-    /// Its private key.
-    pub key: Vec<u8>,
-    /// The authority that signed the other nodes' certificates.
-    pub authority: Vec<u8>,
-}
-
 /// Returns a gRPC server with wide flow-control windows, which drops connections that go silent.
-pub fn server_builder(tls: Option<&Tls>) -> Result<Server, tonic::transport::Error> {
-    let server = Server::builder()
+pub fn server_builder() -> Server {
+    Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(2 * WINDOW_BYTES)
         .max_frame_size(1 << 20)
         .http2_keepalive_interval(Some(10 * PING_INTERVAL))
-        .http2_keepalive_timeout(Some(10 * PING_TIMEOUT));
-    match tls {
-        Some(tls) => {
-            server.tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&tls.certificate, &tls.key)))
-        }
-        None => Ok(server),
-    }
+        .http2_keepalive_timeout(Some(10 * PING_TIMEOUT))
 }
+
+/// A channel, and the keys with which it connects.
+type Route = (Channel, Option<Arc<Keys>>);
 
 /// Connects to peers over gRPC.
 pub struct GrpcTransport {
     secret: String,
     tls: Option<Tls>,
-    channels: Mutex<HashMap<(String, Lane), Channel>>,
+    channels: Mutex<HashMap<(String, Lane), Route>>,
 }
 
 impl GrpcTransport {
@@ -80,14 +66,18 @@ impl GrpcTransport {
 
     fn channel(&self, address: &str, lane: Lane) -> Result<Channel, tonic::transport::Error> {
         let mut channels = self.channels.lock();
-        if let Some(channel) = channels.get(&(address.to_owned(), lane)) {
+        let keys = self.tls.as_ref().map(Tls::current);
+        if let Some((channel, earlier)) = channels.get(&(address.to_owned(), lane))
+            && earlier.as_ref().map(Arc::as_ptr) == keys.as_ref().map(Arc::as_ptr)
+        {
             return Ok(channel.clone());
         }
-        let endpoint = match &self.tls {
-            Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(
+        let endpoint = match &keys {
+            Some(keys) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(
                 ClientTlsConfig::new()
                     .timeout(CONNECT_TIMEOUT)
-                    .ca_certificate(Certificate::from_pem(&tls.authority)),
+                    .identity(Identity::from_pem(&keys.certificate, &keys.key))
+                    .ca_certificate(Certificate::from_pem(&keys.authority)),
             )?,
             None => Endpoint::from_shared(format!("http://{address}"))?,
         };
@@ -98,7 +88,7 @@ impl GrpcTransport {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(2 * WINDOW_BYTES)
             .connect_lazy();
-        channels.insert((address.to_owned(), lane), channel.clone());
+        channels.insert((address.to_owned(), lane), (channel.clone(), keys));
         Ok(channel)
     }
 }

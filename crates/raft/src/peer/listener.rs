@@ -61,5 +61,11 @@ async fn control(replica: Arc<Replica>, request: Bytes) -> Option<Bytes> {
             replica.peers.note_read(from);
             codec::encode(&barrier::read_index_for(raft, from, leadership).await)
         }
+        Control::Step(leadership, step) => codec::encode(&replica.step_as_leader(leadership, step).await),
+        Control::Reach(index) => codec::encode(&replica.reach(index).await),
+        Control::Leave => {
+            replica.dismissed.cancel();
+            Bytes::new()
+        }
     })
 }

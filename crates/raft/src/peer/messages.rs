@@ -5,6 +5,7 @@ use openraft::raft::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::Step;
 use crate::types::{Leadership, LogId, NodeId, Types, Vote};
 
 /// A request on the control lane.
@@ -19,6 +20,12 @@ pub(crate) enum Control {
         from: NodeId,
         leadership: Leadership,
     },
+    /// Asks the holder of a leadership to change the cluster.
+    Step(Leadership, Step),
+    /// Asks a node to wait briefly until it has applied an entry. It says how far it has come, unless it is stopping.
+    Reach(u64),
+    /// Tells a node without a vote to leave the cluster.
+    Leave,
 }
 
 /// An [`AppendResult`], which openraft cannot serialize.

@@ -7,12 +7,14 @@ use dolmen_proto::{
     FoundClusterResponse, GetClusterStatusRequest, GetClusterStatusResponse, NodeStatus, RetireNodeRequest,
     RetireNodeResponse,
 };
-use dolmen_raft::{Identity, Retired};
-use dolmen_store::{Isolation, Request, Role, Transaction, User, replay};
+use dolmen_raft::Identity;
+use dolmen_store::{Isolation, Request, Role, replay};
 
-use super::Failure;
+use super::members::LAST_NODE_ID;
 use super::router::Call;
+use super::{Failure, users};
 use crate::check_credential;
+use crate::watch::{Condition, LEADER_ZONE};
 
 /// A log can end with a few entries of elections, which have no time.
 const LOOK_BACK: u64 = 16;
@@ -35,6 +37,7 @@ pub(super) async fn describe(call: Call, _: DescribeNodeRequest) -> Result<Descr
         last_entries.map_err(dolmen_store::Error::from)?.iter().flatten().filter_map(replay::time_of).max();
     Ok(DescribeNodeResponse {
         cluster_id: replica.identity().cluster.clone(),
+        node_id: replica.id(),
         last_term,
         last_revision,
         last_commit: Instant::from_millis(reader.time_ms().max(logged_ms.unwrap_or(0))).to_string(),
@@ -46,7 +49,7 @@ pub(super) async fn describe(call: Call, _: DescribeNodeRequest) -> Result<Descr
 }
 
 pub(super) async fn retire(call: Call, request: RetireNodeRequest) -> Result<RetireNodeResponse, Failure> {
-    call.node.retire(Retired { cluster: request.cluster_id, is_seed: request.keeps_state }).await?;
+    call.node.retire(&request.cluster_id, request.keeps_state).await?;
     Ok(RetireNodeResponse {})
 }
 
@@ -66,6 +69,9 @@ pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<Fo
         check_credential("Druid's password", &request.druid_password).map_err(invalid)?;
     }
     let store = call.store()?;
+    if !store.replica().identity().members.contains_key(&store.replica().id()) {
+        return Err(Error::Refused("this node is joining a cluster that runs".into()).into());
+    }
     match (request.restored, &call.node.origin) {
         (false, None) => store.replica().found_cluster().await.map_err(dolmen_store::Error::from)?,
         // Its log already names the members.
@@ -82,11 +88,13 @@ pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<Fo
             None => Err(Error::AlreadyExists(format!("cluster {cluster}")).into()),
         };
     }
-    put_user(&mut transaction, "admin", &request.admin_token, &request.admin_token).await?;
+    let last_node_id = store.replica().members().into_keys().max().unwrap_or_default();
+    transaction.set_setting(LAST_NODE_ID, Some(&last_node_id.to_string())).await?;
+    users::put(&mut transaction, "admin", Role::Admin, &request.admin_token, &request.admin_token).await?;
     if !keeps_password {
         // Druid has no use for a token, so nobody learns its.
         let unknown = format!("{:032x}", rand::random::<u128>());
-        put_user(&mut transaction, "druid", &unknown, &request.druid_password).await?;
+        users::put(&mut transaction, "druid", Role::ReadWrite, &unknown, &request.druid_password).await?;
     }
     match request.restored {
         true => dolmen_compaction::suspend_all(&mut transaction).await?,
@@ -96,17 +104,6 @@ pub(super) async fn found(call: Call, request: FoundClusterRequest) -> Result<Fo
     Ok(FoundClusterResponse {})
 }
 
-async fn put_user(
-    transaction: &mut Transaction,
-    name: &str,
-    token: &str,
-    password: &str,
-) -> Result<(), Failure> {
-    let user =
-        User { name: name.into(), role: Role::Admin, scram_verifier: dolmen_sql::scram_verifier(password) };
-    Ok(transaction.put_user(&user, token).await?)
-}
-
 pub(super) async fn status(
     call: Call,
     mut request: GetClusterStatusRequest,
@@ -114,20 +111,26 @@ pub(super) async fn status(
     let reader = call.reader(&mut request).await?;
     let store = call.store()?;
     let replica = store.replica();
-    let addresses = replica.members();
+    let (addresses, voters) = (replica.members(), replica.voters());
     let reports = store.reports().await;
     let backup = dolmen_backup::control::status(store, &reader, &reports);
     let leader = replica.leadership().filter(|_| store.health().is_ok()).map(|leadership| leadership.node);
     let nodes = reports.into_iter().map(|(id, report)| {
         let node = NodeStatus {
             id,
+            is_voter: voters.contains(&id),
             peer_address: addresses.get(&id).cloned().unwrap_or_default(),
             ..Default::default()
         };
+        let condition = report.as_ref().ok().and_then(Condition::of).unwrap_or_default();
+        let follows = if node.is_voter { "follower" } else { "learner" };
         match report {
             Err(problem) => NodeStatus { role: "unreachable".into(), problem, ..node },
             Ok(report) => NodeStatus {
-                role: if leader == Some(id) { "leader" } else { "follower" }.into(),
+                role: if leader == Some(id) { "leader" } else { follows }.into(),
+                problem: condition.problems(),
+                zone: condition.zone,
+                free_bytes: condition.free_bytes,
                 version: report.version,
                 sql_address: report.client_address,
                 feature_level: report.feature_level,
@@ -148,6 +151,8 @@ pub(super) async fn status(
         awaits_import: tables::awaits_import(&reader),
         nodes: nodes.collect(),
         backup: Some(backup),
+        leader_zone: reader.setting(LEADER_ZONE).unwrap_or_default().into(),
+        is_disk_full: store.is_disk_full(),
         revision: reader.revision(),
     })
 }

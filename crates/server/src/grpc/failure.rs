@@ -2,7 +2,7 @@
 
 use dolmen_druid::Error;
 use dolmen_proto::{MAY_HAVE_HAPPENED, NOT_HAPPENED, OUTCOME_TRAILER};
-use dolmen_store::Error as StoreError;
+use dolmen_store::{Error as StoreError, Role};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
@@ -16,8 +16,10 @@ const MESSAGE_CHARACTERS_MAX: usize = 600;
 pub(crate) enum Failure {
     #[error("{0}")]
     Unauthenticated(&'static str),
+    #[error("this needs the role {}, and user {user} is {}", needed.name(), role.name())]
+    Forbidden { user: String, role: Role, needed: Role },
     #[error(
-        "this node is empty and belongs to no cluster; if all nodes are, `dolmen cluster init` makes a new one"
+        "this node is empty and belongs to no cluster; `dolmen cluster add` or `replace` joins it to one, and `init` makes a new one"
     )]
     Empty,
     #[error("this node holds a restored state, and serves it after `dolmen cluster init --restored`")]
@@ -60,6 +62,7 @@ impl Failure {
     fn code(&self) -> Code {
         let error = match self {
             Failure::Unauthenticated(_) => return Code::Unauthenticated,
+            Failure::Forbidden { .. } => return Code::PermissionDenied,
             Failure::Empty | Failure::Seed | Failure::Unfounded | Failure::Stopping => {
                 return Code::Unavailable;
             }
@@ -80,12 +83,14 @@ impl Failure {
             | StoreError::TableReplaced
             | StoreError::LocksLost
             | StoreError::ConcurrentUpdate
+            | StoreError::Ended
             | StoreError::Deadlock
             | StoreError::LockTimeout => Code::Aborted,
             StoreError::DuplicateKey { .. } | StoreError::AlreadyExists(_) => Code::AlreadyExists,
             StoreError::NoSuchTable(_) => Code::NotFound,
             StoreError::NoSuchColumn { .. } => Code::FailedPrecondition,
             StoreError::Invalid(_) | StoreError::TooLarge { .. } => Code::InvalidArgument,
+            StoreError::DiskFull => Code::ResourceExhausted,
             StoreError::Trimmed(_) => Code::OutOfRange,
         }
     }

@@ -6,8 +6,11 @@ mod export;
 mod failure;
 mod feed;
 mod import;
+mod members;
 mod router;
 mod tables;
+mod transactions;
+mod users;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,7 +20,7 @@ use dolmen_compaction::{self as compaction, settings, templates, workers};
 use dolmen_druid::{audit, catalog, config, offsets, pending, rules, segments, supervisors, tasks};
 use dolmen_model::Instant;
 use dolmen_repair::{self as repair, doctor, history};
-use dolmen_store::{Clock, SystemClock};
+use dolmen_store::{Clock, Role, SystemClock};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tonic::body::Body;
@@ -39,7 +42,7 @@ fn now() -> Instant {
 }
 
 fn router() -> Router {
-    let mut router = Router::default();
+    let mut router = Router::new();
     // An `async fn` that borrows its arguments can be passed on only with its future boxed.
     macro_rules! writes {
         ($($function:path),* $(,)?) => {
@@ -47,64 +50,56 @@ fn router() -> Router {
         };
     }
 
-    writes!(segments::publish, segments::append, segments::replace, segments::put_indexing_state);
-    writes!(segments::mark_used, segments::mark_unused, segments::delete);
+    router.open_to(Role::ReadOnly);
     router.read(segments::get).list(segments::list).list(segments::list_datasources);
     router.list(segments::list_schemas).list(segments::list_indexing_states);
-
-    writes!(pending::allocate, pending::delete, pending::delete_upgrades);
-    router.list(pending::list).list(pending::list_upgrades);
-
-    writes!(offsets::swap, offsets::reset, offsets::delete);
-    router.list(offsets::list);
-
-    writes!(rules::set);
+    router.list(pending::list).list(pending::list_upgrades).list(offsets::list);
     router.list(rules::list).list(rules::history);
     router.read(|reader, request| rules::find_match(reader, request, now()));
-
-    writes!(config::set);
-    router.read(config::get).list(config::list);
-
-    writes!(tasks::insert, tasks::update, tasks::add_lock, tasks::delete_lock, tasks::add_log);
+    router.read(config::get).list(config::list).list(audit::list).list(catalog::list);
     router.read(tasks::get).list(tasks::list).list(tasks::list_locks).list(tasks::list_logs);
-
-    writes!(supervisors::put, supervisors::terminate);
     router.list(supervisors::list).list(supervisors::history);
-
-    writes!(audit::add);
-    router.list(audit::list);
-
-    writes!(catalog::create, catalog::update, catalog::delete);
-    router.list(catalog::list);
-
-    writes!(compaction::submit, compaction::suspend, compaction::terminate, settings::set);
-    router.list(compaction::list).list(compaction::list_jobs).read(settings::get);
+    router.list(compaction::list).list(compaction::list_jobs).read(settings::get).list(templates::list);
     router.list(|reader, request| compaction::explain(reader, request, now()));
-    writes!(templates::put, templates::delete);
-    router.list(templates::list);
-    writes!(workers::lease, workers::renew, workers::complete, workers::fail);
-
-    writes!(dolmen_druid::tables::set_names);
-    router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch);
-    router.upload(import::import).upload(import::compare).stream(export::export);
-
+    router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch).stream(export::export);
     router.list(history::list_commits).list(history::list_changes);
-    router.long_write(repair::UNDO_INTERFACE, |transaction, request| {
-        repair::undo(transaction, request).boxed()
-    });
+    router.unary(cluster::status).unary(transactions::list);
+
+    router.open_to(Role::ReadWrite);
+    writes!(segments::publish, segments::append, segments::replace, segments::put_indexing_state);
+    writes!(segments::mark_used, segments::mark_unused, segments::delete);
+    writes!(pending::allocate, pending::delete, pending::delete_upgrades);
+    writes!(offsets::swap, offsets::reset, offsets::delete);
+    writes!(rules::set, config::set, audit::add, supervisors::put, supervisors::terminate);
+    writes!(tasks::insert, tasks::update, tasks::add_lock, tasks::delete_lock, tasks::add_log);
+    writes!(catalog::create, catalog::update, catalog::delete);
+    writes!(
+        compaction::submit,
+        compaction::suspend,
+        compaction::terminate,
+        templates::put,
+        templates::delete
+    );
+    writes!(workers::lease, workers::renew, workers::complete, workers::fail);
     router.long_write("doctor", |transaction, request| doctor::diagnose(transaction, request).boxed());
     router.long_write("prune", |transaction, request| repair::prune(transaction, request).boxed());
     router.long_write("relocate", |transaction, request| repair::relocate(transaction, request).boxed());
 
-    writes!(backup::stop);
-    router.unary(backup::start).unary(backup::create);
-
+    router.open_to(Role::Admin);
+    writes!(settings::set, dolmen_druid::tables::set_names, backup::stop, members::prefer_zone);
+    writes!(users::add, users::change, users::remove);
+    router.list(users::list).unary(transactions::end).unary(backup::start).unary(backup::create);
+    router.upload(import::import).upload(import::compare);
+    router.long_write(repair::UNDO_INTERFACE, |transaction, request| {
+        repair::undo(transaction, request).boxed()
+    });
     router
-        .setup(cluster::describe)
-        .setup(cluster::retire)
-        .setup(cluster::enrol)
-        .setup(cluster::found)
-        .unary(cluster::status);
+        .unary(members::admit)
+        .unary(members::promote)
+        .unary(members::remove)
+        .unary(members::transfer_leader);
+
+    router.setup(cluster::describe).setup(cluster::retire).setup(cluster::enrol).setup(cluster::found);
     router
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use dolmen_druid::{Error, Listing};
 use dolmen_proto::{ListRequest, Method, REQUEST_BYTES_MAX, ReadRequest, WriteRequest};
 use dolmen_raft::blocking;
-use dolmen_store::{Actor, Consistency, Reader, Store, Transaction};
+use dolmen_store::{Actor, Consistency, Reader, Role, Store, Transaction};
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
@@ -20,6 +20,7 @@ use tonic::{Request, Response, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
+use super::users::CLUSTER_USER;
 use super::{Answer, Failure};
 use crate::node::Node;
 
@@ -61,7 +62,8 @@ impl Call {
 
 #[derive(Clone, Copy)]
 enum Credential {
-    Token,
+    /// The token of a user with at least this role.
+    Token(Role),
     ClusterSecret,
 }
 
@@ -82,12 +84,22 @@ fn respond<T>(
     result.map_ok(Response::new).map_err(move |failure| failure.into_status(&node))
 }
 
-#[derive(Default)]
 pub(super) struct Router {
     handlers: HashMap<&'static str, Handler>,
+    /// What the methods that are added next need.
+    role: Role,
 }
 
 impl Router {
+    pub fn new() -> Router {
+        Router { handlers: HashMap::new(), role: Role::Admin }
+    }
+
+    /// Opens the methods that are added next to users with at least this role.
+    pub fn open_to(&mut self, role: Role) {
+        self.role = role;
+    }
+
     pub fn handler(&self, path: &str) -> Option<&Handler> {
         self.handlers.get(path)
     }
@@ -105,8 +117,13 @@ impl Router {
             async move {
                 let token = bearer_token(request.headers());
                 let user = match credential {
-                    Credential::Token => node.authenticate(token).await.map(|user| user.name),
-                    Credential::ClusterSecret => node.check_secret(token).map(|()| "dolmen".into()),
+                    Credential::Token(needed) => {
+                        node.authenticate(token).await.and_then(|user| match user.role >= needed {
+                            true => Ok(user.name),
+                            false => Err(Failure::Forbidden { user: user.name, role: user.role, needed }),
+                        })
+                    }
+                    Credential::ClusterSecret => node.check_secret(token).map(|()| CLUSTER_USER.into()),
                 };
                 Ok(match user {
                     Ok(user) => serve(Call { node, user }, request).await,
@@ -143,7 +160,7 @@ impl Router {
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
-        self.add_unary(Credential::Token, answer)
+        self.add_unary(Credential::Token(self.role), answer)
     }
 
     /// Serves a method that is called before there are users.
@@ -165,7 +182,7 @@ impl Router {
     where
         F: Future<Output = Result<Messages<R::Response>, Failure>> + Send,
     {
-        self.add(R::PATH, Credential::Token, move |call, request| async move {
+        self.add(R::PATH, Credential::Token(self.role), move |call, request| async move {
             let service = service_fn(|request: Request<R>| {
                 let node = call.node.clone();
                 let messages = answer(call.clone(), request.into_inner());
@@ -186,7 +203,7 @@ impl Router {
     where
         F: Future<Output = Result<R::Response, Failure>> + Send,
     {
-        self.add(R::PATH, Credential::Token, move |call, request| async move {
+        self.add(R::PATH, Credential::Token(self.role), move |call, request| async move {
             let service = service_fn(|it: Request<Streaming<R>>| {
                 respond(call.node.clone(), answer(call.clone(), it.into_inner()))
             });
@@ -224,6 +241,7 @@ impl Router {
 
     /// Serves a write: one transaction, which happens once however often it is sent.
     pub fn write<R: WriteRequest>(&mut self, write: Write<R, R::Response>) -> &mut Router {
+        assert!(self.role >= Role::ReadWrite, "{} writes", R::PATH);
         self.unary(move |call: Call, request: R| async move {
             let is_large = request.encoded_len() > REQUEST_BYTES_INLINE_MAX;
             let running = transact(call, "grpc", request, write);

@@ -2,7 +2,7 @@
 
 use dolmen_druid::{Error, Listing, Result, input, tables, values};
 use dolmen_proto::{Column, ListRowsRequest, ListTablesRequest, Row, Table};
-use dolmen_store::{Query, Reader};
+use dolmen_store::{Query, Reader, SYSTEM_SCHEMA};
 
 pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<Listing<Table>> {
     let reader = reader.clone();
@@ -21,6 +21,8 @@ pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<List
 pub(super) fn list_rows(reader: &Reader, request: &ListRowsRequest) -> Result<Listing<Row>> {
     let schema = input::given(&request.schema).unwrap_or(tables::SCHEMA);
     let table = reader.table(schema, &request.table);
+    // The store's own tables hold credentials.
+    let table = table.filter(|_| schema != SYSTEM_SCHEMA);
     let table = table.ok_or_else(|| Error::NotFound(format!("table {schema}.{}", request.table)))?;
     let rows = reader.scan(&Query::new(&table))?.take(input::limit(request.limit));
     Ok(Box::new(rows.map(|row| Ok(values::row_message(&row?, false)?))))

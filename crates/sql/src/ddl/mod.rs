@@ -6,7 +6,7 @@ mod sequences;
 
 use std::sync::Arc;
 
-use dolmen_store::{Error as StoreError, Reader, Table, Transaction};
+use dolmen_store::{Error as StoreError, Reader, Role, Table, Transaction};
 use pg_query::protobuf::{AlterRoleStmt, CreateTableAsStmt, DropStmt, LockStmt, ObjectType, RangeVar};
 use pg_query::{LockMode, Node, NodeEnum};
 
@@ -241,7 +241,10 @@ impl<'a> Definer<'a> {
         for name in &lock.relations {
             match node!(RangeVar, name) {
                 name if lock.mode <= LockMode::RowShareLock as i32 => _ = self.find(name)?,
-                name => _ = self.locked(name, lock.mode >= LockMode::ShareLock as i32).await?,
+                name => {
+                    self.session.check_writer("LOCK TABLE")?;
+                    self.locked(name, lock.mode >= LockMode::ShareLock as i32).await?;
+                }
             }
         }
         Ok(())
@@ -257,8 +260,8 @@ impl<'a> Definer<'a> {
             else {
                 unsupported!("ALTER ROLE, other than to set a password,");
             };
-            if *name != self.session.user && self.session.user != "admin" {
-                fail!(INSUFFICIENT_PRIVILEGE, "only admin may set another user's password");
+            if *name != self.session.user && self.session.role()? != Role::Admin {
+                fail!(INSUFFICIENT_PRIVILEGE, "only an admin may set another user's password");
             }
             let verifier = if crate::wire::is_scram_verifier(&password) {
                 password

@@ -34,7 +34,7 @@ fn counter(c: &Call<'_>) -> Result<i64> {
 
 fn next_value(c: &Call<'_>) -> Result<Datum> {
     let (counter, session) = (counter(c)?, &c.context.session);
-    c.context.settings.check_writable("nextval()")?;
+    session.check_writable("nextval()")?;
     let number = c.context.wait(async { Ok(session.store.take_serials(counter, 1).await?) })?;
     session.remember_serial(counter, number);
     done(number)
@@ -43,7 +43,7 @@ fn next_value(c: &Call<'_>) -> Result<Datum> {
 fn set_value(c: &Call<'_>) -> Result<Datum> {
     let (counter, session, is_called) =
         (counter(c)?, &c.context.session, c.get(2).is_none_or(Datum::is_true));
-    c.context.settings.check_writable("setval()")?;
+    session.check_writable("setval()")?;
     if c[1].int() < 1 {
         fail!(
             NUMERIC_VALUE_OUT_OF_RANGE,

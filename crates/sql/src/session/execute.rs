@@ -83,7 +83,7 @@ impl Session {
     fn may_speculate(&self, plan: &Statement) -> bool {
         let settings = self.shared.settings();
         let is_default = settings.isolation() == dolmen_store::Isolation::ReadCommitted
-            && settings.check_writable("").is_ok();
+            && self.shared.check_writable("").is_ok();
         is_default && self.transaction.is_none() && modify::is_by_key(plan)
     }
 
@@ -92,7 +92,7 @@ impl Session {
         let (shared, earlier) =
             (self.shared.clone(), portal.plan.as_deref().expect("the statement has a query"));
         if earlier.writes() {
-            shared.settings().check_writable(verb(earlier).trim_end_matches(" 0"))?;
+            shared.check_writable(verb(earlier).trim_end_matches(" 0"))?;
         }
         loop {
             let transaction = self.transaction().await?;

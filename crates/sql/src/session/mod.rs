@@ -92,6 +92,14 @@ impl Session {
         self.block != Block::Implicit || self.transaction.is_some()
     }
 
+    /// Fails if an admin has removed the user, or ended the transaction.
+    pub fn check_welcome(&self) -> Result<()> {
+        if self.transaction.as_ref().is_some_and(Transaction::is_ended) {
+            return Err(dolmen_store::Error::Ended.into());
+        }
+        self.shared.role().map(drop)
+    }
+
     /// Returns whether another transaction waits for this one's locks.
     pub async fn is_in_the_way(&mut self) -> bool {
         match &mut self.transaction {

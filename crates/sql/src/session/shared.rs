@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use dolmen_store::Store;
+use dolmen_store::{Role, Store};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -65,6 +65,32 @@ impl Shared {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.state.lock().current.clone()
+    }
+
+    /// Returns the role that the user has now. The session of a user who has been removed ends.
+    pub fn role(&self) -> Result<Role> {
+        let role = self.store.peek().user(&self.user).map(|user| user.role);
+        role.ok_or_else(|| {
+            error!(INVALID_AUTHORIZATION_SPECIFICATION, "user \"{}\" has been removed", self.user).fatal()
+        })
+    }
+
+    /// Checks that the user may write, or lock out those who do.
+    pub fn check_writer(&self, what: &str) -> Result<()> {
+        if self.role()? < Role::ReadWrite {
+            fail!(
+                INSUFFICIENT_PRIVILEGE,
+                "permission denied for {what}, as user \"{}\" is read-only",
+                self.user
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks that both the user and the transaction may write.
+    pub fn check_writable(&self, what: &str) -> Result<()> {
+        self.check_writer(what)?;
+        self.settings().check_writable(what)
     }
 
     pub fn settings_and_style(&self) -> (Arc<Settings>, Style) {

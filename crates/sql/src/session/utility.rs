@@ -149,7 +149,7 @@ impl Session {
             NodeEnum::CopyStmt(copy) => {
                 let format = Format::of(copy)?;
                 if copy.is_from {
-                    shared.settings().check_writable("COPY FROM")?;
+                    shared.check_writable("COPY FROM")?;
                     return Ok(Outcome::CopyIn(Box::new(
                         Loader::new(copy, format, &shared, self.transaction().await?).await?,
                     )));
@@ -173,10 +173,12 @@ impl Session {
                         self.check_outside_block("VACUUM")?
                     }
                     NodeEnum::IndexStmt(index) if index.concurrent => {
-                        self.check_outside_block("CREATE INDEX CONCURRENTLY")?
+                        self.check_outside_block("CREATE INDEX CONCURRENTLY")?;
+                        shared.check_writable("CREATE INDEX")?
                     }
                     NodeEnum::LockStmt(_) | NodeEnum::VacuumStmt(_) => {}
-                    _ => shared.settings().check_writable(&tree::describe(tree))?,
+                    NodeEnum::AlterRoleStmt(_) => shared.settings().check_writable("ALTER ROLE")?,
+                    _ => shared.check_writable(&tree::describe(tree))?,
                 }
                 let mut rows = None;
                 if let (NodeEnum::CreateTableAsStmt(_), Some(plan)) = (tree, &portal.plan)

@@ -137,6 +137,7 @@ impl<'a> Conversation<'a> {
     }
 
     async fn check_silence(&mut self, silence: Duration) -> Result<()> {
+        self.session.check_welcome()?;
         if let Err(cut_off @ dolmen_raft::Unavailable::NoMajority) = self.session.shared.store.health()
             && silence >= WATCH_INTERVAL
         {

@@ -5,19 +5,14 @@ mod socket;
 mod startup;
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dolmen_raft::Tls;
 use dolmen_store::Store;
 use parking_lot::Mutex;
-use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, SetOnce};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::{TlsAcceptor, rustls};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -39,8 +34,7 @@ pub struct Host {
 /// The SQL port.
 pub struct Server {
     host: Host,
-    tls: Option<TlsAcceptor>,
-    scram: ScramServerAuth,
+    tls: Option<Tls>,
     room: Semaphore,
     /// Sessions by the process id and the secret with which their statements can be cancelled.
     sessions: Mutex<HashMap<(i32, i32), Arc<Shared>>>,
@@ -48,12 +42,8 @@ pub struct Server {
 
 impl Server {
     /// Returns a server. With TLS, it refuses clients that do not use it.
-    pub fn new(host: Host, tls: Option<&Tls>) -> io::Result<Server> {
-        let mut scram = ScramServerAuth::new();
-        // Channel binding is not defined for every kind of certificate, and is then not offered.
-        tls.inspect(|tls| _ = scram.configure_certificate(&tls.certificate));
-        let tls = tls.map(acceptor).transpose().map_err(io::Error::other)?;
-        Ok(Server { host, tls, scram, room: Semaphore::new(CONNECTIONS_MAX), sessions: Mutex::default() })
+    pub fn new(host: Host, tls: Option<Tls>) -> Server {
+        Server { host, tls, room: Semaphore::new(CONNECTIONS_MAX), sessions: Mutex::default() }
     }
 
     /// Serves until the node is told to stop and every session has ended.
@@ -72,13 +62,4 @@ impl Server {
         connections.close();
         connections.wait().await;
     }
-}
-
-fn acceptor(tls: &Tls) -> Result<TlsAcceptor, Box<dyn std::error::Error + Send + Sync>> {
-    let chain = CertificateDer::pem_slice_iter(&tls.certificate).collect::<Result<_, _>>()?;
-    #[expect(deprecated, reason = "all ports use ring, which needs no more to build than a C compiler")]
-    let builder =
-        rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
-    Ok(Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_slice(&tls.key)?)?).into())
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::BufMut;
+use dolmen_raft::{Keys, Tls};
 use dolmen_store::{Consistency, Reader, Store};
-use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, gen_salted_password};
+use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password};
 use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::startup::{
     Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey, Startup,
@@ -78,11 +79,12 @@ pub(super) async fn serve(server: Arc<Server>, stream: TcpStream) {
 async fn converse(server: &Server, socket: &mut Socket) -> Result<()> {
     let room = server.room.try_acquire();
     let admitting = async {
-        let Some(startup) = negotiate(server, socket).await? else { return Ok(None) };
+        let keys = server.tls.as_ref().map(Tls::current);
+        let Some(startup) = negotiate(server, keys.as_deref(), socket).await? else { return Ok(None) };
         if room.is_err() {
             fail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
         }
-        admit(server, socket, startup).await.map(Some)
+        admit(server, keys.as_deref(), socket, startup).await.map(Some)
     };
     let admitted =
         server.host.stopping.run_until_cancelled(tokio::time::timeout(STARTUP_TIMEOUT, admitting)).await;
@@ -99,18 +101,18 @@ async fn converse(server: &Server, socket: &mut Socket) -> Result<()> {
 }
 
 /// Returns the startup message, unless the connection was only made to cancel a statement.
-async fn negotiate(server: &Server, socket: &mut Socket) -> Result<Option<Startup>> {
+async fn negotiate(server: &Server, keys: Option<&Keys>, socket: &mut Socket) -> Result<Option<Startup>> {
     let mut is_encrypted = false;
     loop {
-        match (socket.receive().await?, &server.tls) {
-            (Frontend::SslNegotiation(Negotiation::PostgresSsl(_)), Some(acceptor)) => {
+        match (socket.receive().await?, keys) {
+            (Frontend::SslNegotiation(Negotiation::PostgresSsl(_)), Some(keys)) => {
                 if !socket.input.is_empty() || std::mem::replace(&mut is_encrypted, true) {
                     return Err(violation("received unencrypted data after SSL request"));
                 }
                 socket.output.put_u8(b'S');
                 socket.flush().await?;
                 let plain = std::mem::replace(&mut socket.stream, Box::new(tokio::io::empty()));
-                socket.stream = Box::new(acceptor.accept(plain).await?);
+                socket.stream = Box::new(keys.plain.accept(plain).await?);
             }
             (Frontend::SslNegotiation(Negotiation::None), _) => socket.context.awaiting_frontend_ssl = false,
             (Frontend::SslNegotiation(_), _) => socket.output.put_u8(b'N'),
@@ -129,7 +131,12 @@ async fn negotiate(server: &Server, socket: &mut Socket) -> Result<Option<Startu
     }
 }
 
-async fn admit(server: &Server, socket: &mut Socket, startup: Startup) -> Result<Arc<Shared>> {
+async fn admit(
+    server: &Server,
+    keys: Option<&Keys>,
+    socket: &mut Socket,
+    startup: Startup,
+) -> Result<Arc<Shared>> {
     let mut parameters = startup.parameters;
     let options: Vec<String> =
         parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name).collect();
@@ -148,7 +155,7 @@ async fn admit(server: &Server, socket: &mut Socket, startup: Startup) -> Result
     let reader = store.peek();
     let user = parameters.remove("user").unwrap_or_default();
     (socket.context.awaiting_frontend_startup, socket.context.authentication_in_progress) = (false, true);
-    authenticate(server, socket, &reader, &user).await?;
+    authenticate(keys, socket, &reader, &user).await?;
     socket.context.authentication_in_progress = false;
 
     let database = parameters.remove("database").unwrap_or_else(|| user.clone());
@@ -173,7 +180,7 @@ async fn admit(server: &Server, socket: &mut Socket, startup: Startup) -> Result
     Ok(Arc::new(Shared::new(store.clone(), user, rand::random_range(1..i32::MAX), settings)))
 }
 
-async fn authenticate(server: &Server, socket: &mut Socket, reader: &Reader, user: &str) -> Result<()> {
+async fn authenticate(keys: Option<&Keys>, socket: &mut Socket, reader: &Reader, user: &str) -> Result<()> {
     // An unknown user goes through the same steps, with a salt that stays the same, and fails at the end.
     let unknown = || {
         let salt = Sha256::digest(format!(
@@ -186,13 +193,11 @@ async fn authenticate(server: &Server, socket: &mut Socket, reader: &Reader, use
             SCRAM_ITERATIONS,
         )
     };
-    let secret = reader
-        .users()
-        .find(|it| it.name == user)
-        .and_then(|it| secret_of(&it.scram_verifier))
-        .unwrap_or_else(unknown);
-    let methods = server
-        .scram
+    let secret = reader.user(user).and_then(|it| secret_of(&it.scram_verifier)).unwrap_or_else(unknown);
+    let mut scram = ScramServerAuth::new();
+    // Channel binding is not defined for every kind of certificate, and is then not offered.
+    keys.inspect(|keys| _ = scram.configure_certificate(&keys.certificate));
+    let methods = scram
         .supports_channel_binding()
         .then_some(SCRAM_SHA_256_PLUS_METHOD)
         .into_iter()
@@ -205,7 +210,7 @@ async fn authenticate(server: &Server, socket: &mut Socket, reader: &Reader, use
     };
     let first = first.into_sasl_initial_response().map_err(violation)?.data.unwrap_or_default();
     let (challenge, waiting) =
-        server.scram.on_client_first_message_with_secret(&first, secret).map_err(violation)?;
+        scram.on_client_first_message_with_secret(&first, secret).map_err(violation)?;
     socket.send(Authentication::SASLContinue(challenge.into()));
 
     let Frontend::PasswordMessageFamily(last) = socket.receive().await? else {

@@ -45,6 +45,10 @@ impl Held {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn all(&self) -> Vec<Lock> {
         self.0.iter().map(|(&name, &mode)| Lock { name, mode }).collect()
     }
@@ -104,6 +108,15 @@ impl LockTable {
     pub fn is_awaited(&self, transaction: TransactionId) -> bool {
         let mut names = self.transactions.get(&transaction).into_iter().flat_map(|holder| &holder.names);
         names.any(|name| !self.queues[name].waiters.is_empty())
+    }
+
+    /// Returns, for each transaction, whether it waits and how many wait for its locks.
+    pub fn waits(&self) -> Vec<(TransactionId, (bool, usize))> {
+        let describe = |(&id, holder): (&TransactionId, &Holder)| {
+            let waiters = holder.names.iter().flat_map(|name| &self.queues[name].waiters);
+            (id, (holder.waiting_for.is_some(), waiters.filter(|(waiter, ..)| *waiter != id).count()))
+        };
+        self.transactions.iter().map(describe).collect()
     }
 
     pub fn transactions(&self) -> Vec<TransactionId> {

@@ -90,6 +90,7 @@ impl Leader {
             Ask::SetSerial { id, next, is_called } => {
                 self.serials.set(node, &self, id, next, is_called).await
             }
+            Ask::Waits => Answer::Waits(self.locks.lock().waits()),
             Ask::IsAwaited(transaction) => Answer::Awaited(self.locks.lock().is_awaited(transaction)),
         }
     }

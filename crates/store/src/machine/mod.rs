@@ -17,34 +17,44 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dolmen_raft::{Committed, Machine, blocking, codec};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::catalog::Catalog;
 use crate::command::{self, Command, Outcome};
 use crate::layers::Pending;
 use crate::read::View;
-use crate::state::State;
+use crate::state::{self, State};
 use crate::{Batch, Engine, Space, key};
 
 /// Applying commands of more bytes than this may take a millisecond.
 const BYTES_INLINE_MAX: usize = 128 << 10;
 
+/// The state's hash is noted at every revision that is a multiple of this.
+const MILESTONE_INTERVAL: u64 = 1024;
+
 /// The tables, as Raft's state machine.
 pub struct TableMachine {
     engine: Arc<dyn Engine>,
     views: watch::Sender<Arc<View>>,
+    milestone: Mutex<Option<(u64, u128)>>,
 }
 
 impl TableMachine {
     /// Reads the state that an engine holds.
     pub fn open(engine: Arc<dyn Engine>) -> io::Result<TableMachine> {
         let views = watch::Sender::new(Arc::new(View::load(engine.snapshot())?));
-        Ok(TableMachine { engine, views })
+        Ok(TableMachine { engine, views, milestone: Mutex::default() })
     }
 
     /// Follows the newest state.
     pub(crate) fn views(&self) -> watch::Receiver<Arc<View>> {
         self.views.subscribe()
+    }
+
+    /// Returns the last round revision that was applied, and the state's hash then.
+    pub(crate) fn milestone(&self) -> Option<(u64, u128)> {
+        *self.milestone.lock()
     }
 
     fn apply_all(&self, entries: &[Committed], position: Bytes) -> io::Result<Vec<Bytes>> {
@@ -61,6 +71,10 @@ impl TableMachine {
                 Some(command) => codec::encode(&applier.apply(command)?),
                 None => Bytes::new(),
             });
+            if entry.index.is_multiple_of(MILESTONE_INTERVAL) {
+                let hash = state::hash(&applier.store, &applier.catalog)?;
+                *self.milestone.lock() = Some((entry.index, hash));
+            }
         }
         let Applier { store: Pending { mut batch, .. }, mut state, catalog } = applier;
         state.position = Some(position);

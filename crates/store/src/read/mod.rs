@@ -186,15 +186,14 @@ impl Reader {
 
     /// Returns a hash of every committed row. Replicas at one revision have the same.
     pub fn state_hash(&self) -> Result<u128> {
-        let mut tables = self.catalog().tables.keys();
-        tables.try_fold(0u128, |sum, &table| Ok(sum.wrapping_add(self.view.summary(table)?.hash)))
+        Ok(state::hash(self.view.snapshot.as_ref(), self.catalog())?)
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.view.catalog
     }
 
-    fn definition(&self, id: TableId) -> Option<Arc<Table>> {
+    pub(crate) fn definition(&self, id: TableId) -> Option<Arc<Table>> {
         let own = self.own.as_ref().and_then(|own| own.tables.get(&id));
         own.or(self.catalog().tables.get(&id)).filter(|table| !table.dropped).cloned()
     }

@@ -30,8 +30,10 @@ impl Transaction {
         if !self.has_writes() {
             return Ok(Receipt { revision: self.view.state.revision, reply });
         }
+        let start = tokio::time::Instant::now();
         let committed = self.try_commit(request, reply).await;
         let counters = &self.node.counters;
+        counters.commit_seconds.observe(start.elapsed().as_secs_f64());
         match &committed {
             Ok(_) => counters.commits.fetch_add(1, Ordering::Relaxed),
             Err(Error::OutcomeUnknown(_)) => counters.unknown_commits.fetch_add(1, Ordering::Relaxed),
@@ -45,10 +47,11 @@ impl Transaction {
         self.make_room().await?;
         let reads = self.tables.values().flat_map(|used| &used.reads);
         let reads = reads.map(|(key, &version)| Condition::Row { key: key.clone(), version });
-        let tag = request.tag(self.id, self.now_ms());
+        // The second is later only after clocks have gone back, and must not then lock writers out.
+        let tag = request.tag(self.id, self.now_ms().max(self.view.state.forgotten_deadline_ms));
         let command = codec::encode(&Command::Commit(Commit {
             request: tag,
-            actor: self.actor.clone(),
+            actor: self.actor().clone(),
             reply: reply.clone(),
             stage: self.stage,
             writes: self.writes(|_| true)?,

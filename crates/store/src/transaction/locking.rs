@@ -73,10 +73,10 @@ impl Transaction {
         let mut keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
         keys.sort_unstable();
         let mut locks: Vec<Lock> = keys.into_iter().map(|key| Lock::new(key, Mode::Exclusive)).collect();
-        locks.retain(|&lock| !self.held.lock().covers(lock));
+        locks.retain(|&lock| !self.open.held.lock().covers(lock));
         used.row_locks += locks.len();
         locks.insert(0, table_lock(table.id, Mode::Shared));
-        let is_first = !self.held.lock().covers(locks[0]) && !self.own.tables.contains_key(&table.id);
+        let is_first = !self.open.held.lock().covers(locks[0]) && !self.own.tables.contains_key(&table.id);
         self.lock_in(table, locks).await?;
         if is_first && self.view.catalog.live(table.id).is_some_and(|live| !takes_writes_for(live, table)) {
             return self.fail_on(Err(Error::TableReplaced));
@@ -95,9 +95,9 @@ impl Transaction {
 
     async fn lock(&mut self, mut locks: Vec<Lock>) -> Result<()> {
         self.check_alive()?;
-        locks.retain(|&lock| !self.held.lock().covers(lock));
+        locks.retain(|&lock| !self.open.held.lock().covers(lock));
         if self.is_speculative {
-            self.held.lock().add(&locks);
+            self.open.held.lock().add(&locks);
         } else if !locks.is_empty() {
             self.acquire(locks).await?;
         }
@@ -122,7 +122,7 @@ impl Transaction {
     /// Returns a claim for more locks. A leader that did not grant the ones held is asked for them too.
     pub(super) fn claim(&self, leadership: Leadership, more: &[Lock]) -> Claim {
         let holds_more = self.granted_by == Some(leadership);
-        let mut locks = if holds_more { Vec::new() } else { self.held.lock().all() };
+        let mut locks = if holds_more { Vec::new() } else { self.open.held.lock().all() };
         locks.extend(more);
         Claim { transaction: self.id, holds_more, locks, timeout: self.lock_timeout }
     }
@@ -132,7 +132,9 @@ impl Transaction {
         // If this future is dropped, the leader may yet grant locks that are not recorded here.
         self.failure = Some(Error::LocksLost);
         self.needs_release = true;
-        let acquired = self.try_acquire(locks).await;
+        let open = self.open.clone();
+        let acquired =
+            open.ended.run_until_cancelled(self.try_acquire(locks)).await.unwrap_or(Err(Error::Ended));
         self.failure = None;
         self.fail_on(acquired)
     }
@@ -142,7 +144,7 @@ impl Transaction {
             let asked = self.node.ask_leader(|leadership| Ask::Lock(self.claim(leadership, &locks))).await;
             match asked.answer? {
                 (leadership, Answer::Granted(revision)) => {
-                    self.held.lock().add(&locks);
+                    self.open.held.lock().add(&locks);
                     self.view = self.node.view_at(revision).await?;
                     let is_same_leader = self.granted_by.replace(leadership) == Some(leadership);
                     return if is_same_leader { Ok(()) } else { self.verify_locks() };

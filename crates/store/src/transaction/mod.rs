@@ -11,15 +11,15 @@ mod schema;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use dolmen_raft::Leadership;
-use parking_lot::Mutex;
 
 pub use self::rows::Values;
+use crate::activity::Open;
 use crate::command::{Condition, Staged, TransactionId};
-use crate::leader::locks::Held;
 use crate::node::Node;
 use crate::read::{OwnWrites, View};
 use crate::schema::{IndexId, TableId};
@@ -42,7 +42,8 @@ pub enum Isolation {
 pub struct Transaction {
     node: Arc<Node>,
     id: TransactionId,
-    actor: Actor,
+    /// Its actor and its locks, which the node also shows to operators and to a new leader.
+    open: Arc<Open>,
     /// The newest state that it has seen. It is at or past every grant.
     view: Arc<View>,
     /// Under repeatable read, the state that it reads.
@@ -55,9 +56,7 @@ pub struct Transaction {
     /// The error that ended it.
     failure: Option<Error>,
 
-    /// Its locks, which the node also shows to a new leader.
-    held: Arc<Mutex<Held>>,
-    /// The leader that granted them.
+    /// The leader that granted its locks.
     granted_by: Option<Leadership>,
     /// Whether a leader may have locks of it that nothing else will free.
     needs_release: bool,
@@ -69,6 +68,8 @@ pub struct Transaction {
     replaced: BTreeMap<Bytes, Option<u64>>,
     bytes_in_memory: usize,
     payloads_written: u64,
+    /// Whether its first write to a user's table added no data. If so, a full disk does not stop it.
+    is_clean_up: Option<bool>,
     stage: Option<Staged>,
     builds: Vec<(TableId, IndexId)>,
 }
@@ -86,20 +87,20 @@ struct TableUse {
 
 impl Transaction {
     pub(crate) fn new(node: Arc<Node>, actor: Actor) -> Result<Transaction> {
-        let (id, held) = node.register()?;
+        let id = node.new_transaction_id();
+        let open = node.activity.register(id, actor)?;
         let view = node.view();
         Ok(Transaction {
             conditions: vec![Condition::Catalog { changed_at: view.state.catalog_changed_at }],
             node,
             id,
-            actor,
+            open,
             view,
             snapshot: None,
             is_speculative: true,
             confirmed: None,
             lock_timeout: LOCK_TIMEOUT,
             failure: None,
-            held,
             granted_by: None,
             needs_release: false,
             tables: BTreeMap::new(),
@@ -107,6 +108,7 @@ impl Transaction {
             replaced: BTreeMap::new(),
             bytes_in_memory: 0,
             payloads_written: 0,
+            is_clean_up: None,
             stage: None,
             builds: Vec::new(),
         })
@@ -123,7 +125,7 @@ impl Transaction {
 
     /// Returns who the transaction acts for.
     pub fn actor(&self) -> &Actor {
-        &self.actor
+        &self.open.actor
     }
 
     /// Returns the time by this node's clock, in milliseconds since 1970.
@@ -237,7 +239,15 @@ impl Transaction {
         Reader { view: self.view.clone(), own: Some(self.own.clone()) }
     }
 
+    /// Returns whether an admin has ended the transaction.
+    pub fn is_ended(&self) -> bool {
+        self.open.ended.is_cancelled()
+    }
+
     fn check_alive(&self) -> Result<()> {
+        if self.is_ended() {
+            return Err(Error::Ended);
+        }
         self.failure.clone().map_or(Ok(()), Err)
     }
 
@@ -249,7 +259,24 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        self.node.unregister(self.id);
+        self.node.activity.unregister(self.id);
+        let (age, locks) = (self.open.began.elapsed(), self.open.held.lock().count());
+        if age >= self.node.slow && locks > 0 {
+            self.node.counters.slow_transactions.fetch_add(1, Ordering::Relaxed);
+            let latest = self.latest();
+            let tables = Vec::from_iter(
+                self.tables.keys().filter_map(|&id| Some(latest.definition(id)?.name.clone())),
+            );
+            let Actor { user, interface } = &self.open.actor;
+            tracing::warn!(
+                seconds = age.as_secs_f64(),
+                user,
+                interface,
+                locks,
+                ?tables,
+                "a slow transaction has ended"
+            );
+        }
         if self.needs_release {
             self.node.release(self.id);
         }

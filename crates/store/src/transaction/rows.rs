@@ -3,6 +3,7 @@
 //! An error from a check of types, limits or keys changes nothing and leaves the transaction usable.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use dolmen_raft::codec;
@@ -13,7 +14,7 @@ use crate::protocol::Ask;
 use crate::read::row_key;
 use crate::record::{self, Cell, Cells, IndexChanges, Payload, ROW_BYTES_MAX, UNCOMMITTED};
 use crate::schema::{IndexId, PRIMARY};
-use crate::system::SETTINGS;
+use crate::system::{SETTINGS, SYSTEM_SCHEMA};
 use crate::{Column, Error, Result, Row, Table, Value, key};
 
 /// Columns by name, with their values.
@@ -237,6 +238,19 @@ impl Transaction {
         Cell::Payload(payload)
     }
 
+    /// On a full disk, refuses a write that adds a row or a payload. A transaction that began by doing neither may
+    /// still add the record of what it cleaned up, and the cluster may still be managed.
+    fn check_disk(&mut self, table: &Table, adds_data: bool) -> Result<()> {
+        if table.schema == SYSTEM_SCHEMA {
+            return Ok(());
+        }
+        let is_clean_up = *self.is_clean_up.get_or_insert(!adds_data);
+        if adds_data && !is_clean_up && self.node.is_disk_full.load(Ordering::Relaxed) {
+            return Err(Error::DiskFull);
+        }
+        Ok(())
+    }
+
     /// Replaces the row at a key. `before` is that row, read under its lock, or `None` for an insert.
     async fn write(
         &mut self,
@@ -245,6 +259,10 @@ impl Transaction {
         before: Option<&Row>,
         after: Option<Draft>,
     ) -> Result<()> {
+        self.check_disk(
+            table,
+            after.as_ref().is_some_and(|draft| before.is_none() || !draft.payloads.is_empty()),
+        )?;
         let cells = after.as_ref().map(|draft| &draft.cells);
         let encoded = cells.map(Cells::encode);
         let row_bytes = encoded.as_ref().map_or(0, Bytes::len);

@@ -1,0 +1,31 @@
+rule_files: [../../deploy/alerts.yml]
+tests:
+  - name: rows that vanish are a mass delete, unless they are few or their node is down
+    interval: 1m
+    input_series:
+      - {series: 'dolmen_table_rows{instance="deleted",table="druid_segments"}', values: 1000 1000 500}
+      - {series: 'dolmen_table_rows{instance="dropped",table="druid_segments"}', values: 1000 1000 stale}
+      - {series: 'dolmen_table_rows{instance="killed",table="druid_segments"}', values: 1000 1000 900}
+      - {series: 'dolmen_table_rows{instance="down",table="druid_segments"}', values: 1000 1000 stale}
+      - {series: 'dolmen_ready{instance="deleted"}', values: 1 1 1}
+      - {series: 'dolmen_ready{instance="dropped"}', values: 1 1 1}
+      - {series: 'dolmen_ready{instance="killed"}', values: 1 1 1}
+      - {series: 'dolmen_ready{instance="down"}', values: 1 1 0}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="DolmenMassDelete"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{instance="deleted"}', value: 1}
+          - {labels: '{instance="dropped"}', value: 1}
+  - name: two of three voters leave none to spare, and four of five leave one
+    interval: 1m
+    input_series:
+      - {series: 'dolmen_voters{job="three"}', values: 3x15}
+      - {series: 'dolmen_reachable_voters{job="three"}', values: 2x15}
+      - {series: 'dolmen_voters{job="five"}', values: 5x15}
+      - {series: 'dolmen_reachable_voters{job="five"}', values: 4x15}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DolmenNoSpareVoter", alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{job="three"}', value: 1}
