@@ -51,6 +51,7 @@ class Record:
         self.operations = []
         self.outcomes = defaultdict(dict)
         self.allocated = []
+        self.acknowledged = 0
 
     def has_each_kind(self):
         return len(self.outcomes) == 4 and all(HAPPENED in list(it.values()) for it in self.outcomes.values())
@@ -117,6 +118,7 @@ class Client:
                 {"key": key, "expected": expected or read, "written": written, "start": start, "end": end}
             )
             self.seen[key] = written or read
+            self.record.acknowledged += bool(written and end)
 
     def grpc_read(self):
         def act():

@@ -3,7 +3,8 @@
 import os
 import signal
 import struct
-import time
+
+from servers import eventually
 
 from .network import front_port
 
@@ -37,6 +38,9 @@ class Victim:
     def restart_the_dead(self):
         for host in self.hosts:
             if not host.runs():
+                assert host.process.returncode in (0, -signal.SIGKILL), (
+                    f"{host.log.name} has an unexpected end"
+                )
                 self.start(host)
 
     def status(self):
@@ -129,11 +133,15 @@ def failing_disk(victim, control):
     hosts = victim.any_set()
     victim.set(hosts, control, 1)
     yield
-    # What a failed sync did not write is gone, whatever a later one reports.
+    # One may have no cause to write once the others have stopped.
+    eventually(lambda: not all(host.runs() for host in hosts))
     kill_at_once(hosts)
     victim.set(hosts, control, 0)
     for host in hosts:
+        assert host.process.returncode in (1, -signal.SIGKILL), f"{host.log.name} did not stop cleanly"
+        # What a failed sync did not write is gone, whatever a later one reports.
         lose_unsynced(host, victim.random)
+        victim.start(host)
 
 
 def failing_sync(victim):
@@ -177,8 +185,7 @@ def clock_jump(victim):
 
 
 def transfer(victim):
-    # Another fault may stand in its way.
-    victim.cluster.attempt("cluster", "transfer-leader")
+    victim.change("transfer-leader")
     yield
 
 
@@ -196,7 +203,7 @@ def wiped_disk(victim):
 
 
 def damaged_file(victim):
-    """Flips a bit in a file of the log or of a table, or tears its end off, and then runs the node on that for a while."""
+    """Flips a bit in a file of the log or of a table, or tears its end off, so that the node must stop or catch up."""
     host, random = victim.random.choice(victim.hosts), victim.random
     id = host.id()
     host.kill()
@@ -212,7 +219,13 @@ def damaged_file(victim):
             file.truncate()
     victim.start(host)
     yield
-    time.sleep(0.5)
+    goal = victim.status()["revision"]
+    eventually(
+        lambda: (
+            not host.runs()
+            or any(it["id"] == id and it["revision"] >= goal for it in victim.status()["nodes"])
+        )
+    )
     replace(victim, host, id)
 
 

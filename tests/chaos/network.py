@@ -32,10 +32,11 @@ class Network:
         except OSError:
             writer.close()
             return
-        await asyncio.gather(
-            self.carry((source, host.number), reader, far_writer),
-            self.carry((host.number, source), far_reader, writer),
-        )
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(
+                self.carry((source, host.number), reader, far_writer),
+                self.carry((host.number, source), far_reader, writer),
+            )
 
 
 def front_port(host):

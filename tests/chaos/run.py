@@ -59,21 +59,26 @@ def schedule(size, count, random):
         yield [fault, second] if has_second else [fault]
 
 
-def inflict(victim, together):
+def inflict(victim, together, record):
     lasting = [fault(victim) for fault in together]
     for fault in lasting:
         next(fault)
-        time.sleep(victim.random.uniform(0.1, 1.2))
+        # Some outlast the time after which a node gives its majority up.
+        time.sleep(victim.random.uniform(0.1, 1.2) + 3 * (victim.random.random() < 0.1))
     if len(lasting) > 1:
         victim.restart_the_dead()
     for fault in reversed(lasting):
         next(fault, None)
     victim.restart_the_dead()
 
+    before = record.acknowledged
+
     def has_recovered():
         assert all(host.runs() for host in victim.hosts), "a node has stopped for no reason"
         goal = victim.status()["revision"]
-        return all(node["revision"] >= goal for node in victim.status()["nodes"])
+        return record.acknowledged > before and all(
+            node["revision"] >= goal for node in victim.status()["nodes"]
+        )
 
     eventually(has_recovered)
 
@@ -91,7 +96,7 @@ def run(tools, seed, size, plan, tally=None):
             try:
                 for together in plan:
                     print(f"seed {seed}, {size} nodes:", *(fault.__name__ for fault in together), flush=True)
-                    inflict(victim, together)
+                    inflict(victim, together, record)
                     if tally is not None:
                         tally.update(fault.__name__ for fault in together)
                 eventually(lambda: record.has_each_kind() or any(it.done() for it in running))

@@ -2,7 +2,9 @@
 
 import socket
 import ssl
+import time
 import urllib.error
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -33,7 +35,7 @@ WRITES = [
     "CREATE INDEX CONCURRENTLY ON t (n)",
     "BEGIN; LOCK TABLE t",
     "SET default_transaction_read_only = off; BEGIN READ WRITE; DELETE FROM t",
-    "ALTER ROLE druid PASSWORD 'mine'",
+    "ALTER ROLE viewer PASSWORD 'mine'",
 ]
 
 
@@ -93,16 +95,46 @@ def test_a_change_to_a_user_reaches_their_open_session(cluster):
             connection.execute("INSERT INTO t DEFAULT VALUES")
 
         new = cluster.json("user", "rotate", "ingest")["token"]
-        assert sql(host.url("ingest", new), "SELECT count(*) FROM t") == [(2,)]
-        with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
-            sql(host.url("ingest", token), "SELECT 1")
-        with pytest.raises(urllib.error.HTTPError, match="401"):
-            metrics_page(host, token)
-
-        cluster.run("user", "remove", "ingest")
-        cluster.refuses("not valid", "segment", "list", DOLMEN_TOKEN=new)
-        with pytest.raises(psycopg.OperationalError, match="has been removed"):
+        with pytest.raises(psycopg.OperationalError, match="has a new token"):
             eventually(lambda: connection.execute("SELECT * FROM t") is None)
+    assert sql(host.url("ingest", new), "SELECT count(*) FROM t") == [(2,)]
+    with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+        sql(host.url("ingest", token), "SELECT 1")
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        metrics_page(host, token)
+
+
+def test_a_removed_user_gets_no_more_changes(cluster):
+    token = add(cluster, "viewer", "read-only")
+    with ThreadPoolExecutor() as pool:
+        feed = pool.submit(cluster.attempt, "table", "watch", DOLMEN_TOKEN=token)
+        time.sleep(1)
+        cluster.run("user", "remove", "viewer")
+        sql(cluster, "CREATE TABLE secret AS SELECT 1 AS n")
+        try:
+            eventually(feed.done)
+        finally:
+            cluster.hosts[0].kill()
+    assert_refused(feed.result(), "not valid")
+    assert "secret" not in feed.result().stdout
+
+
+def test_a_node_that_was_down_does_not_honour_a_token_that_was_withdrawn_meanwhile():
+    with fleet(flags=["--snapshot-entries", 1]) as cluster, ThreadPoolExecutor() as pool:
+        *others, late = cluster.hosts[:3]
+        token = add(cluster, "former", "admin")
+        goal = cluster.json("cluster", "status")["revision"]
+        eventually(lambda: cluster.json("cluster", "status")["nodes"][2]["snapshot_revision"] >= goal)
+        late.stop()
+        cluster.run("user", "remove", "former")
+        with cluster.paused(*({"pid": host.process.pid} for host in others)):
+            options = {"nodes": [{"grpc": late.start().grpc}], "DOLMEN_TOKEN": token}
+            lines = "user add back --role admin", "config set x -", "config list"
+            calls = [pool.submit(cluster.attempt, *line.split(), **options) for line in lines]
+            time.sleep(0.5)
+        for call in calls:
+            assert call.result().returncode and "not valid" in call.result().stderr
+        assert len(cluster.json("user", "list")) == 2 and cluster.json("config", "list") == []
 
 
 def shown_certificate(port, certs, has_own=True):
@@ -148,6 +180,9 @@ def test_certificates_that_peers_would_refuse_are_refused_at_the_start(tmp_path)
         succeeded(command("certs", "--dir", tmp_path / name, "node"))
     flags = ["--tls-cert", tmp_path / "ours/node.pem", "--tls-key", tmp_path / "ours/node.key"]
     assert_refused(command("serve", *flags, "--tls-ca", tmp_path / "theirs/ca.pem"), "must be a current")
+    assert_refused(
+        command("serve", *flags, "--tls-ca", tmp_path / "ours/ca.pem"), 'not valid for name "127.0.0.1"'
+    )
     for names in "node:7460", "../node", "node,", "ca":
         assert command("certs", "--dir", tmp_path / "bad", names).returncode == 1
     assert not (tmp_path / "bad").exists()

@@ -34,8 +34,10 @@ def test_writes_are_refused_once_a_majority_lacks_room_and_clean_up_goes_on():
         b.stop()
         b.start(*NO_ROOM)
         eventually(lambda: metrics(a)["disk_full"])
-        with pytest.raises(psycopg.errors.DiskFull):
-            sql(cluster, "INSERT INTO t VALUES (2)")
+        disguised = "DELETE FROM t; INSERT INTO t SELECT generate_series(1, 100)"
+        for statement in "INSERT INTO t VALUES (2)", disguised, "CREATE INDEX ON t (n)":
+            with pytest.raises(psycopg.errors.DiskFull):
+                sql(cluster, statement)
         cluster.refuses("nearly full", "segment", "publish", "-", stdin=json.dumps([segment(3)]))
         assert sql(cluster, "UPDATE druid_segments SET used = false") == 2
         cluster.run("segment", "delete", "--datasource", "orders", "--interval", "2020/2021")

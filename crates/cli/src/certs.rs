@@ -58,7 +58,7 @@ impl Certs {
             params.extended_key_usages = vec![ServerAuth, ClientAuth];
             params.use_authority_key_identifier_extension = true;
             write(&certificate, &params.signed_by(&key_in(&key)?, &authority)?.pem())?;
-            Tls::open(TlsFiles { certificate, key, authority: self.dir.join("ca.pem") })?;
+            Tls::open(TlsFiles { certificate, key, authority: self.dir.join("ca.pem"), host: name.clone() })?;
             output::line(&format!("{name} needs {name}.pem, {name}.key, ca.pem and secret, from {shown}."))?;
         }
         output::line(

@@ -204,15 +204,15 @@ impl Serve {
 
     fn into_config(self) -> anyhow::Result<Config> {
         ensure!((10..=200).contains(&self.heartbeat.as_millis()), "--heartbeat must be from 10ms to 200ms");
+        let advertise = self.advertise.unwrap_or_else(|| self.peer_listen.to_string());
+        let host = advertise.rsplit_once(':').map_or("", |(host, _)| host);
         let tls = match (self.tls_cert, self.tls_key, self.tls_ca) {
             (Some(certificate), Some(key), Some(authority)) => {
-                Some(Tls::open(TlsFiles { certificate, key, authority })?)
+                Some(Tls::open(TlsFiles { certificate, key, authority, host: host.into() })?)
             }
             (None, None, None) => None,
             _ => bail!("TLS needs all of --tls-cert, --tls-key and --tls-ca"),
         };
-        let advertise = self.advertise.unwrap_or_else(|| self.peer_listen.to_string());
-        let host = advertise.rsplit_once(':').map_or("", |(host, _)| host);
         let is_literal = self.data_dir.as_ref().is_none_or(|path| !path.starts_with("~"));
         ensure!(
             is_literal,

@@ -31,8 +31,8 @@ mod tls;
 mod types;
 mod upkeep;
 
-pub use directory::{DataDirectory, DirectoryError, Identity, Origin, Retired};
-pub use log::Log;
+pub use directory::{DataDirectory, DirectoryError, Identity, Origin, Retired, Storage};
+pub use log::{Change, Disk, Log};
 pub use machine::{Committed, Machine, StateMachine, seed_position};
 pub use membership::{Obstacle, Step};
 pub use peer::grpc::{GrpcTransport, PeerEndpoint, server_builder};
@@ -41,4 +41,4 @@ pub use replica::{Application, PATIENCE, Progress, Replica, Unavailable, Undeliv
 pub use settings::Settings;
 pub use snapshots::Checkpoint;
 pub use tls::{Keys, Tls, TlsFiles};
-pub use types::{COMMAND_BYTES_MAX, Command, Leadership, Members, NodeId, Types};
+pub use types::{COMMAND_BYTES_MAX, Command, Entry, Leadership, LogId, Members, NodeId, Types, Vote};

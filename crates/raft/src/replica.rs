@@ -22,8 +22,8 @@ use crate::proposals::{self, Proposal};
 use crate::snapshots::Snapshots;
 use crate::types::{COMMAND_BYTES_MAX, Leadership, NodeId, Raft, Vote, nodes_of};
 use crate::{
-    Checkpoint, Committed, DataDirectory, Identity, Lane, Listener, Log, Machine, Refusal, Settings,
-    StateMachine, Transport, barrier, blocking, upkeep,
+    Checkpoint, Committed, Identity, Lane, Listener, Log, Machine, Refusal, Settings, StateMachine, Storage,
+    Transport, barrier, blocking, upkeep,
 };
 
 /// How long a request waits for a leader before it fails. An election takes about a seventh of this.
@@ -111,20 +111,15 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Opens the log of an enrolled directory and starts Raft.
+    /// Starts Raft.
     pub async fn start(
-        directory: &DataDirectory,
+        Storage { log, snapshots }: Storage,
         identity: Identity,
         settings: Settings,
         machine: Arc<dyn Machine>,
         transport: Arc<dyn Transport>,
     ) -> io::Result<Arc<Replica>> {
-        let (log, machine) = blocking::run(|| {
-            io::Result::Ok((
-                Log::open(&directory.log_path())?,
-                StateMachine::open(machine, &directory.snapshots_path())?,
-            ))
-        })?;
+        let machine = blocking::run(|| StateMachine::open(machine, &snapshots))?;
         let (votes, applied, snapshots) = (log.votes(), machine.applied(), machine.snapshots());
         let id = identity.node;
         let peers = Arc::new(Peers::new(identity, transport, settings.addresses.clone()));

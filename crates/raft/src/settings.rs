@@ -44,6 +44,8 @@ impl Settings {
             enable_leader_restore: Some(false),
             // Lets the others elect when a leader reaches some nodes but no majority.
             quorum_loss_probe_interval: Some(2 * election_timeout_max),
+            // A follower whose disk has lost the end of its log is sent that again. Otherwise it would stay behind.
+            allow_log_reversion: Some(true),
             // Replication overlaps the leader's own fsync.
             broadcast_submitted_on_append: Some(true),
             // The log reader caps an append by bytes as well.

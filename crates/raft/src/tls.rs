@@ -21,6 +21,8 @@ pub struct TlsFiles {
     pub key: PathBuf,
     /// The authorities that sign the nodes' certificates.
     pub authority: PathBuf,
+    /// The name or IP address that the certificate must have.
+    pub host: String,
 }
 
 /// What the files held at one moment.
@@ -78,7 +80,7 @@ impl TlsFiles {
     }
 
     fn check(&self, pems: [Vec<u8>; 3]) -> io::Result<Keys> {
-        parse(pems).map_err(|error| {
+        parse(pems, &self.host).map_err(|error| {
             let [certificate, key, authority] = [&self.certificate, &self.key, &self.authority].map(|it| it.display());
             io::Error::other(format!(
                 "{certificate} must be a current certificate for servers and clients, with its key in {key} and its \
@@ -88,7 +90,7 @@ impl TlsFiles {
     }
 }
 
-fn parse([certificate, key, authority]: [Vec<u8>; 3]) -> Result<Keys, Box<dyn Error>> {
+fn parse([certificate, key, authority]: [Vec<u8>; 3], host: &str) -> Result<Keys, Box<dyn Error>> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(&certificate).collect::<Result<_, _>>()?;
     let mut roots = RootCertStore::empty();
     for root in CertificateDer::pem_slice_iter(&authority) {
@@ -100,6 +102,7 @@ fn parse([certificate, key, authority]: [Vec<u8>; 3]) -> Result<Keys, Box<dyn Er
     // What this node would refuse of a peer, its peers would refuse of it.
     let (own, intermediates) = chain.split_first().ok_or("there is no certificate")?;
     peers.verify_client_cert(own, intermediates, UnixTime::now())?;
+    rustls::client::verify_server_name(&own.try_into()?, &host.trim_matches(['[', ']']).try_into()?)?;
 
     let acceptor = |verifier, protocols: &[&str]| -> Result<TlsAcceptor, Box<dyn Error>> {
         let builder =

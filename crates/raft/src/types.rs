@@ -44,9 +44,15 @@ openraft::declare_raft_types!(
 );
 
 pub(crate) type Raft = openraft::Raft<Types, crate::StateMachine>;
-pub(crate) type Entry = EntryOf<Types>;
-pub(crate) type LogId = LogIdOf<Types>;
-pub(crate) type Vote = VoteOf<Types>;
+
+/// An entry of the log.
+pub type Entry = EntryOf<Types>;
+
+/// Which leader wrote an entry, and at which index.
+pub type LogId = LogIdOf<Types>;
+
+/// Whom a node has voted for, or follows.
+pub type Vote = VoteOf<Types>;
 
 /// One node's unbroken spell as leader. A later spell compares greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -12,27 +12,48 @@ use parking_lot::Mutex;
 /// Clocks that are this close agree. A reading is up to two seconds old when it is compared.
 pub(crate) const TOLERANCE_MS: i64 = 5000;
 
-/// The time that was last agreed on, and when that was.
-pub(crate) struct AgreedClock(Mutex<(i64, Instant)>);
+pub(crate) struct AgreedClock(Mutex<Anchor>);
+
+/// A time of day, and when it was that time.
+#[derive(Clone, Copy)]
+struct Anchor {
+    time_ms: i64,
+    at: Instant,
+    is_agreed: bool,
+}
+
+impl Anchor {
+    fn new(time_ms: i64, is_agreed: bool) -> Anchor {
+        Anchor { time_ms, at: Instant::now(), is_agreed }
+    }
+}
 
 impl AgreedClock {
     pub fn new() -> AgreedClock {
-        AgreedClock(Mutex::new((SystemClock.now_ms(), Instant::now())))
+        AgreedClock(Mutex::new(Anchor::new(SystemClock.now_ms(), false)))
     }
 
-    /// Takes in what the voters' own clocks say. Unless a majority agrees, nothing changes.
-    pub fn adjust(&self, readings: Vec<i64>, voters: usize) {
-        if let Some(agreed) = agreed(readings, voters) {
-            *self.0.lock() = (agreed, Instant::now());
+    /// Takes in what the voters' own clocks say. Until a majority has once agreed, the earliest counts, since being
+    /// behind destroys nothing.
+    pub fn adjust(&self, readings: &[i64], voters: usize) {
+        let mut anchor = self.0.lock();
+        if let Some(agreed) = agreed(readings.into(), voters) {
+            *anchor = Anchor::new(agreed, true);
+        } else if let Some(&earliest) = readings.iter().min().filter(|_| !anchor.is_agreed) {
+            *anchor = Anchor::new(earliest, false);
         }
     }
 }
 
 impl Clock for AgreedClock {
     fn now_ms(&self) -> i64 {
-        let (agreed, at) = *self.0.lock();
-        let (own, counted) = (SystemClock.now_ms(), agreed + at.elapsed().as_millis() as i64);
+        let Anchor { time_ms, at, .. } = *self.0.lock();
+        let (own, counted) = (SystemClock.now_ms(), time_ms + at.elapsed().as_millis() as i64);
         if (own - counted).abs() <= 2 * TOLERANCE_MS { own } else { counted }
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.0.lock().is_agreed
     }
 }
 
@@ -56,5 +77,15 @@ mod tests {
         assert_eq!(agreed(vec![YEAR, 10], 3), None);
         assert_eq!(agreed(vec![10, 20], 5), None);
         assert_eq!(agreed(vec![YEAR], 1), Some(YEAR));
+    }
+
+    #[test]
+    fn a_dispute_is_settled_by_the_last_agreement_or_else_by_the_earliest_clock() {
+        let (clock, own) = (AgreedClock::new(), SystemClock.now_ms());
+        clock.adjust(&[own, 0], 3);
+        assert!(clock.now_ms() < own / 2 && !clock.is_confirmed());
+        clock.adjust(&[own, own], 3);
+        clock.adjust(&[own, 0], 3);
+        assert!(clock.now_ms() >= own && clock.is_confirmed());
     }
 }

@@ -7,6 +7,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
+use dolmen_store::Role;
 
 use crate::grpc::{Failure, bearer_token};
 use crate::metrics;
@@ -37,7 +38,7 @@ async fn ready(State(node): State<Arc<Node>>) -> Page {
 }
 
 async fn metrics(State(node): State<Arc<Node>>, headers: HeaderMap) -> Page {
-    node.authenticate(bearer_token(&headers)).await.map_err(refusal)?;
+    node.authenticate(bearer_token(&headers), Role::ReadOnly).await.map_err(refusal)?;
     let page = metrics::page(node.store().map_err(refusal)?).await;
     page.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")))
 }

@@ -8,7 +8,7 @@ use dolmen_raft::{
     DataDirectory, GrpcTransport, Hello, Identity, Lane, Origin, PATIENCE, PeerEndpoint, Refusal, Retired,
     Transport, blocking,
 };
-use dolmen_store::{Consistency, Environment, RocksEngine, Store, User, replay};
+use dolmen_store::{Consistency, Environment, Reader, RocksEngine, Role, Store, User, replay};
 use futures::StreamExt;
 use futures::future::join_all;
 use subtle::ConstantTimeEq;
@@ -18,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 use crate::clock::AgreedClock;
 use crate::grpc::Failure;
 use crate::{Config, watch};
+
+const NOT_VALID: &str = "the token is not valid";
 
 const REBUILD_ADVICE: &str = "move its data directory away, start it empty, and run `dolmen cluster replace`";
 
@@ -194,7 +196,7 @@ impl Node {
             client_address: self.config.sql_advertise.clone(),
             slow: self.config.slow_transaction,
         };
-        let store = Store::start(directory, identity, environment).await?;
+        let store = Store::start(directory.storage()?, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
         tokio::spawn(act_outside(store.clone(), self.config.backup_key.clone()));
         _ = self.store.set(store);
@@ -228,21 +230,25 @@ impl Node {
         self.founded_store().map(drop)
     }
 
-    /// Returns the user who has a token.
-    pub async fn authenticate(&self, token: Option<&str>) -> Result<User, Failure> {
+    /// Returns the user who has a token, if they have a role.
+    pub async fn authenticate(&self, token: Option<&str>, needed: Role) -> Result<User, Failure> {
         let token = token.ok_or(Failure::Unauthenticated(
             "a token is required; set DOLMEN_TOKEN or send a bearer token",
         ))?;
+        let find = |reader: Reader| {
+            let user = reader.user_with_token(token).ok_or(Failure::Unauthenticated(NOT_VALID))?;
+            check_role(&reader, user, needed).map(|()| user.clone())
+        };
         let store = self.store()?;
-        if store.is_founded()
-            && let Some(user) = store.peek().user_with_token(token)
+        // This state may be old. Reads and writes check again against theirs, but not all of an admin's calls have one.
+        if needed < Role::Admin
+            && store.is_founded()
+            && let Ok(user) = find(store.peek())
         {
-            return Ok(user.clone());
+            return Ok(user);
         }
-        // This node may not have applied the user yet.
         store.read(Consistency::Linearizable).await?;
-        let reader = self.founded_store()?.peek();
-        reader.user_with_token(token).cloned().ok_or(Failure::Unauthenticated("the token is not valid"))
+        find(self.founded_store()?.peek())
     }
 
     pub fn check_secret(&self, token: Option<&str>) -> Result<(), Failure> {
@@ -272,6 +278,15 @@ impl Node {
             error = store.replica().failure() => error,
             watched = watching => watched.unwrap_or_else(|error| error.to_string()),
         }
+    }
+}
+
+/// Checks that a user still has their token, and a role.
+pub(crate) fn check_role(reader: &Reader, user: &User, needed: Role) -> Result<(), Failure> {
+    match reader.role_of(user) {
+        None => Err(Failure::Unauthenticated(NOT_VALID)),
+        Some(role) if role < needed => Err(Failure::Forbidden { user: user.name.clone(), role, needed }),
+        Some(_) => Ok(()),
     }
 }
 

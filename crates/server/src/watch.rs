@@ -97,7 +97,7 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
             store.reports().await.into_iter().filter_map(|(id, it)| Some((id, it.ok()?))).collect();
         let voters = replica.voters();
         let of_voters = Vec::from_iter(voters.iter().filter_map(|voter| Condition::of(reports.get(voter)?)));
-        node.clock.adjust(of_voters.iter().map(|it| it.clock_ms).collect(), voters.len());
+        node.clock.adjust(&Vec::from_iter(of_voters.iter().map(|it| it.clock_ms)), voters.len());
         store.set_disk_full(is_full(&of_voters, voters.len()));
         match reports.get(&identity.node).map(|own| agreement::judge(own, &reports, &voters)) {
             Some(Verdict::Outvoted(revision)) => {
@@ -113,7 +113,8 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
             _ => condition.disputed_at = None,
         }
         yield_to_zone(&store, &condition.zone, &reports, &mut steady).await;
-        sleep(INTERVAL).await;
+        // A node that has just started asks sooner than it could be elected.
+        sleep(if node.clock.is_confirmed() { INTERVAL } else { INTERVAL / 10 }).await;
     }
 }
 

@@ -71,7 +71,12 @@ impl Catalog {
             if let Some(role) = Role::named(&text("role")?) {
                 catalog.users_by_token.insert(
                     text("token_sha256")?,
-                    User { name: text("name")?, role, scram_verifier: text("scram_verifier")? },
+                    User {
+                        name: text("name")?,
+                        role,
+                        scram_verifier: text("scram_verifier")?,
+                        token_hash: text("token_sha256")?,
+                    },
                 );
             }
         }

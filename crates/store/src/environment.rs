@@ -11,6 +11,11 @@ use crate::Engine;
 pub trait Clock: Send + Sync + 'static {
     /// Returns the milliseconds since 1970.
     fn now_ms(&self) -> i64;
+
+    /// Returns whether the time is sure enough to trim history by.
+    fn is_confirmed(&self) -> bool {
+        true
+    }
 }
 
 /// The machine's clock.
@@ -31,7 +36,7 @@ pub struct Retention {
     pub bytes: u64,
 }
 
-/// Everything that a store is started with, besides its directory.
+/// Everything that a store is started with, besides what Raft keeps.
 pub struct Environment {
     /// Where rows are kept.
     pub engine: Arc<dyn Engine>,

@@ -99,6 +99,10 @@ impl Node {
         Ok(self.view())
     }
 
+    pub fn check_room(&self) -> Result<()> {
+        if self.is_disk_full.load(Ordering::Relaxed) { Err(Error::DiskFull) } else { Ok(()) }
+    }
+
     pub fn new_transaction_id(&self) -> TransactionId {
         let sequence = self.next_sequence.fetch_add(1, Ordering::Relaxed);
         TransactionId { node: self.replica.id(), seed: self.seed, sequence }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dolmen_raft::{DataDirectory, Identity, Leadership, Listener, NodeId, PATIENCE, Replica, Unavailable};
+use dolmen_raft::{Identity, Leadership, Listener, NodeId, PATIENCE, Replica, Storage, Unavailable};
 use futures::future::{BoxFuture, join_all};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -45,15 +45,11 @@ pub struct Store {
 }
 
 impl Store {
-    /// Starts the store of an enrolled directory.
-    pub async fn start(
-        directory: &DataDirectory,
-        identity: Identity,
-        environment: Environment,
-    ) -> io::Result<Store> {
+    /// Starts a node's store.
+    pub async fn start(storage: Storage, identity: Identity, environment: Environment) -> io::Result<Store> {
         let Environment { engine, transport, clock, seed, raft, history, client_address, slow } = environment;
         let machine = Arc::new(TableMachine::open(engine.clone())?);
-        let replica = Replica::start(directory, identity, raft, machine.clone(), transport).await?;
+        let replica = Replica::start(storage, identity, raft, machine.clone(), transport).await?;
         let node = Arc::new(Node::new(replica, machine, clock, seed, client_address, slow));
         let tasks = [tokio::spawn(leader::run(node.clone(), history)), tokio::spawn(catch_up(node.clone()))];
         Ok(Store { node, engine, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) })

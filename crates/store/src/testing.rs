@@ -87,7 +87,9 @@ impl TestCluster {
                 client_address: String::new(),
                 slow: Duration::MAX,
             };
-            let store = Store::start(&directory, identity, environment).await.expect("a store");
+            let store = Store::start(directory.storage().expect("a log"), identity, environment)
+                .await
+                .expect("a store");
             network.lock().insert(node, (store.listener(), CancellationToken::new()));
             stores.push(store);
         }

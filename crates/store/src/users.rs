@@ -3,7 +3,9 @@
 use sha2::{Digest, Sha256};
 
 use crate::system::USERS;
-use crate::{Reader, Result, Transaction};
+use crate::{Error, Reader, Result, Transaction};
+
+const VERIFIER_BYTES_MAX: usize = 512;
 
 /// What a user may do. Each role may do all that a lesser one may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +43,7 @@ pub struct User {
     pub role: Role,
     /// What checks their SQL password, in the form that PostgreSQL stores.
     pub scram_verifier: String,
+    pub(crate) token_hash: String,
 }
 
 /// Tokens are long and random, so one round of a fast hash protects them.
@@ -52,6 +55,15 @@ impl Reader {
     /// Returns the user who has a token.
     pub fn user_with_token(&self, token: &str) -> Option<&User> {
         self.catalog().users_by_token.get(&token_hash(token))
+    }
+
+    /// Returns the role that a user who signed in earlier has now, unless they have since lost their token.
+    pub fn role_of(&self, user: &User) -> Option<Role> {
+        self.catalog()
+            .users_by_token
+            .get(&user.token_hash)
+            .filter(|now| now.name == user.name)
+            .map(|now| now.role)
     }
 
     /// Returns the user of a name.
@@ -67,10 +79,15 @@ impl Reader {
 
 impl Transaction {
     /// Adds a user, or replaces the one of that name. Only a hash of the token is stored.
-    pub async fn put_user(&mut self, user: &User, token: &str) -> Result<()> {
-        let (name, role) = (user.name.as_str().into(), user.role.name().into());
-        let secrets =
-            [("token_sha256", token_hash(token).into()), ("scram_verifier", (&user.scram_verifier).into())];
+    pub async fn put_user(
+        &mut self,
+        name: &str,
+        role: Role,
+        token: &str,
+        scram_verifier: &str,
+    ) -> Result<()> {
+        let (name, role) = (name.into(), role.name().into());
+        let secrets = [("token_sha256", token_hash(token).into()), ("scram_verifier", scram_verifier.into())];
         self.upsert(&USERS, [[("name", name), ("role", role)], secrets].concat()).await
     }
 
@@ -91,6 +108,7 @@ impl Transaction {
 
     /// Changes what checks a user's SQL password, and returns whether there is such a user.
     pub async fn set_scram_verifier(&mut self, name: &str, verifier: &str) -> Result<bool> {
+        Error::check_size(verifier.len(), VERIFIER_BYTES_MAX, || "the password's verifier".into())?;
         let Some(row) = self.get_for_update(&USERS, &[name.into()]).await? else { return Ok(false) };
         self.update(&row, vec![("scram_verifier", verifier.into())]).await?;
         Ok(true)

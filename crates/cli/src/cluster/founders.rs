@@ -10,7 +10,7 @@ use dolmen_proto::{
 };
 
 /// How long a node may take to copy a whole state, to itself or to the others.
-const COPY_PATIENCE: Duration = Duration::from_secs(15 * 60);
+pub const COPY_PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use clap::Args;
 use dolmen_proto::{
     AdmitNodeRequest, DescribeNodeResponse, EnrolNodeRequest, GetClusterStatusRequest,
     GetClusterStatusResponse, Method, NodeStatus, PromoteNodeRequest, RemoveNodeRequest, RetireNodeRequest,
@@ -13,7 +14,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Founders;
+use super::founders::{COPY_PATIENCE, Founders};
 use crate::consent::Consent;
 use crate::serve::Secret;
 use crate::{Session, output};
@@ -25,16 +26,27 @@ const CONTACT_PATIENCE: Duration = Duration::from_secs(10);
 
 const DRUID_ADVICE: &str = "`dolmen druid-config` prints the hosts that Druid should now have.";
 
+#[derive(Args)]
+pub struct Joining {
+    /// Leave the new node a learner, which serves clients but never votes or leads. Adding it again without this promotes it.
+    #[arg(long)]
+    learner: bool,
+    #[command(flatten)]
+    secret: Secret,
+}
+
 /// A node that is to join.
 pub struct Newcomer {
     endpoint: String,
     node: Founders,
+    is_learner: bool,
 }
 
 impl Newcomer {
-    pub fn new(session: &Session, endpoint: String, secret: Secret) -> anyhow::Result<Newcomer> {
-        let node = Founders::new(std::slice::from_ref(&endpoint), &secret.read()?, session.options()?)?;
-        Ok(Newcomer { endpoint, node })
+    pub fn new(session: &Session, endpoint: String, options: Joining) -> anyhow::Result<Newcomer> {
+        let node =
+            Founders::new(std::slice::from_ref(&endpoint), &options.secret.read()?, session.options()?)?;
+        Ok(Newcomer { endpoint, node, is_learner: options.learner })
     }
 
     /// Describes the node, unless it can never join this cluster as it is.
@@ -90,11 +102,11 @@ impl Newcomer {
         Ok(node_id)
     }
 
-    async fn join(&self, session: &Session, votes: bool) -> anyhow::Result<NodeId> {
+    async fn join(&self, session: &Session) -> anyhow::Result<NodeId> {
         let node_id = self.admit(session).await?;
         let catching_up = async {
             catch_up(session, node_id).await?;
-            if votes { see_through(session, PromoteNodeRequest { node_id }).await } else { Ok(()) }
+            if !self.is_learner { see_through(session, PromoteNodeRequest { node_id }).await } else { Ok(()) }
         };
         catching_up
             .await
@@ -114,7 +126,7 @@ fn member(cluster: &GetClusterStatusResponse, id: NodeId) -> anyhow::Result<&Nod
 
 async fn catch_up(session: &Session, id: NodeId) -> anyhow::Result<()> {
     let (goal, spinner) = (status(session).await?.revision, ProgressBar::new_spinner());
-    let mut heard_at = Instant::now();
+    let (start, mut heard_at) = (Instant::now(), Instant::now());
     loop {
         let cluster = status(session).await?;
         let node = member(&cluster, id)?;
@@ -125,21 +137,26 @@ async fn catch_up(session: &Session, id: NodeId) -> anyhow::Result<()> {
         } else if heard_at.elapsed() > CONTACT_PATIENCE {
             bail!("the cluster cannot use {}: {}", node.peer_address, node.problem);
         }
-        spinner.set_message(format!("node {id} is at revision {} of {goal}", node.revision));
-        sleep(POLL_INTERVAL).await;
+        wait(&spinner, start, format!("node {id} is at revision {} of {goal}", node.revision)).await?;
     }
+}
+
+async fn wait(spinner: &ProgressBar, start: Instant, pending: String) -> anyhow::Result<()> {
+    ensure!(start.elapsed() < COPY_PATIENCE, "gave up waiting, as {pending}; the cluster goes on with it");
+    spinner.set_message(pending);
+    sleep(POLL_INTERVAL).await;
+    Ok(())
 }
 
 /// Repeats a call until it is done.
 async fn see_through(session: &Session, request: impl Method<Response = StepResponse>) -> anyhow::Result<()> {
-    let (client, spinner) = (session.client()?, ProgressBar::new_spinner());
+    let (client, spinner, start) = (session.client()?, ProgressBar::new_spinner(), Instant::now());
     loop {
         let pending = client.repeat(request.clone()).await?.pending;
         if pending.is_empty() {
             return Ok(());
         }
-        spinner.set_message(pending);
-        sleep(POLL_INTERVAL).await;
+        wait(&spinner, start, pending).await?;
     }
 }
 
@@ -176,8 +193,8 @@ async fn conclude(session: &Session, id: NodeId, sentence: &str) -> anyhow::Resu
     session.conclude(&json!({"id": id, "voters": voters}), &sentence)
 }
 
-pub async fn add(session: &Session, newcomer: Newcomer, is_learner: bool) -> anyhow::Result<()> {
-    let id = newcomer.join(session, !is_learner).await?;
+pub async fn add(session: &Session, newcomer: Newcomer) -> anyhow::Result<()> {
+    let id = newcomer.join(session).await?;
     conclude(session, id, &format!("{} is node {id}, and has caught up.", newcomer.endpoint)).await
 }
 
@@ -202,6 +219,7 @@ pub async fn replace(
     let old = member(&cluster, id)
         .with_context(|| format!("to finish an earlier replacement, run `dolmen cluster add {endpoint}`"))?;
     let new = newcomer.describe(&cluster.cluster_id).await?;
+    let role = if newcomer.is_learner { "learner" } else { "voter" };
     let is_in_place = new.peer_address == old.peer_address;
     ensure!(
         is_in_place || !member(&cluster, new.node_id).is_ok_and(|it| it.is_voter),
@@ -212,7 +230,7 @@ pub async fn replace(
         &cluster,
         id,
         consent,
-        &format!("{endpoint} takes its place, under a new id."),
+        &format!("{endpoint} takes its place, as a {role} with a new id."),
     )? {
         return Ok(());
     }
@@ -220,7 +238,7 @@ pub async fn replace(
     if is_in_place {
         see_through(session, RemoveNodeRequest { node_id: id }).await?;
     }
-    let new_id = newcomer.join(session, old.is_voter).await?;
+    let new_id = newcomer.join(session).await?;
     see_through(session, RemoveNodeRequest { node_id: id }).await?;
     conclude(session, new_id, &format!("Node {new_id} has replaced node {id}.")).await
 }

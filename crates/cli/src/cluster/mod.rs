@@ -13,7 +13,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 pub use self::founders::Founders;
-use self::members::Newcomer;
+use self::members::{Joining, Newcomer};
 use crate::consent::Consent;
 use crate::output::{self, Format};
 use crate::serve::Secret;
@@ -42,11 +42,8 @@ pub enum Cluster {
     Add {
         /// The new node's gRPC address.
         endpoint: String,
-        /// Leave it a learner, which serves clients but never votes or leads. Adding it again without this promotes it.
-        #[arg(long)]
-        learner: bool,
         #[command(flatten)]
-        secret: Secret,
+        options: Joining,
     },
     /// Remove a node, unless that would leave no majority. If it runs, it first lets its sessions finish.
     Remove {
@@ -62,7 +59,7 @@ pub enum Cluster {
         /// The new node's gRPC address, which may be the old one's.
         endpoint: String,
         #[command(flatten)]
-        secret: Secret,
+        options: Joining,
         #[command(flatten)]
         consent: Consent,
     },
@@ -117,12 +114,12 @@ impl Verb for Cluster {
                 init(session, &nodes, FoundClusterRequest { awaits_import: import, ..request }).await
             }
             Cluster::Status => status(session).await,
-            Cluster::Add { endpoint, learner, secret } => {
-                members::add(session, Newcomer::new(session, endpoint, secret)?, learner).await
+            Cluster::Add { endpoint, options } => {
+                members::add(session, Newcomer::new(session, endpoint, options)?).await
             }
             Cluster::Remove { id, consent } => members::remove(session, id, &consent).await,
-            Cluster::Replace { id, endpoint, secret, consent } => {
-                members::replace(session, id, Newcomer::new(session, endpoint, secret)?, &consent).await
+            Cluster::Replace { id, endpoint, options, consent } => {
+                members::replace(session, id, Newcomer::new(session, endpoint, options)?, &consent).await
             }
             Cluster::TransferLeader { id } => members::transfer_leader(session, id).await,
             Cluster::PreferZone { zone, .. } => prefer_zone(session, zone.unwrap_or_default()).await,

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::seed::{Origin, Retired};
 use crate::types::{Members, NodeId};
-use crate::{Log, files};
+use crate::{Log, blocking, files};
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "dolmen data ";
@@ -69,6 +69,14 @@ enum Cause {
     NoIdentity,
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// What Raft keeps on a node.
+pub struct Storage {
+    /// The log and the vote.
+    pub log: Log,
+    /// The directory for snapshots.
+    pub snapshots: PathBuf,
 }
 
 /// A data directory that this process alone has open.
@@ -128,6 +136,11 @@ impl DataDirectory {
     /// Returns why the directory was marked as damaged, if it was.
     pub fn damage(&self) -> io::Result<Option<String>> {
         files::read_if_present(&self.path.join(DAMAGED_FILE))
+    }
+
+    /// Opens the log of a directory that is enrolled.
+    pub fn storage(&self) -> io::Result<Storage> {
+        Ok(Storage { log: blocking::run(|| Log::open(&self.log_path()))?, snapshots: self.snapshots_path() })
     }
 
     /// Returns where the layer above keeps its state.

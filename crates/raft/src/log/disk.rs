@@ -1,4 +1,4 @@
-//! The log's layout in RocksDB: entries under `e` and a big-endian index, and two single keys.
+//! What the log needs of a disk, and its layout in RocksDB: entries under `e` and a big-endian index, and two single keys.
 
 use std::io;
 use std::ops::Range;
@@ -20,15 +20,37 @@ fn entry_key(index: u64) -> [u8; 9] {
 }
 
 /// One change to the log.
-pub(super) enum Change {
+pub enum Change {
+    /// Adds entries at the end.
     Append(Vec<Entry>),
+    /// Replaces the vote.
     Vote(Vote),
+    /// Removes the entries from an index on.
     TruncateFrom(u64),
+    /// Removes the entries up to and with this one.
     Purge(LogId),
 }
 
+/// Where the log is kept.
+pub trait Disk: Send + Sync + 'static {
+    /// Writes changes in order, atomically and durably.
+    fn write(&self, changes: &[Change]) -> io::Result<()>;
+
+    /// Returns the last vote that was written.
+    fn vote(&self) -> io::Result<Option<Vote>>;
+
+    /// Returns the id of the last entry that was purged.
+    fn purged(&self) -> io::Result<Option<LogId>>;
+
+    /// Returns the id of the last entry that is there.
+    fn last_id(&self) -> io::Result<Option<LogId>>;
+
+    /// Reads entries from the start of a range. It may stop once they weigh `bytes_max`.
+    fn read(&self, range: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>>;
+}
+
 impl Change {
-    pub fn entries_appended(&self) -> usize {
+    pub(super) fn entries_appended(&self) -> usize {
         match self {
             Change::Append(entries) => entries.len(),
             _ => 0,
@@ -36,13 +58,13 @@ impl Change {
     }
 }
 
-pub(super) struct Disk {
+pub(super) struct RocksDisk {
     db: DB,
     synced: WriteOptions,
 }
 
-impl Disk {
-    pub fn open(path: &Path, create: bool) -> io::Result<Disk> {
+impl RocksDisk {
+    pub fn open(path: &Path, create: bool) -> io::Result<RocksDisk> {
         let mut options = Options::default();
         options.create_if_missing(create);
         // The default mode stops at the first bad record and opens anyway, which would silently drop
@@ -60,11 +82,23 @@ impl Disk {
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
         synced.set_memtable_insert_hint_per_batch(true);
-        Ok(Disk { db, synced })
+        Ok(RocksDisk { db, synced })
     }
 
-    /// Writes changes in order, atomically and durably.
-    pub fn write(&self, changes: &[Change]) -> io::Result<()> {
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
+        self.db.get_pinned(key).map_err(io::Error::other)?.map(|bytes| codec::decode(&bytes)).transpose()
+    }
+
+    fn entries(&self, range: Range<u64>) -> rocksdb::DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(entry_key(range.start)..entry_key(range.end));
+        options.fill_cache(false);
+        self.db.raw_iterator_opt(options)
+    }
+}
+
+impl Disk for RocksDisk {
+    fn write(&self, changes: &[Change]) -> io::Result<()> {
         let mut batch = WriteBatch::default();
         let mut buffer = Vec::new();
         let mut purged = None;
@@ -94,27 +128,22 @@ impl Disk {
         Ok(())
     }
 
-    pub fn vote(&self) -> io::Result<Option<Vote>> {
+    fn vote(&self) -> io::Result<Option<Vote>> {
         self.get(VOTE_KEY)
     }
 
-    pub fn purged(&self) -> io::Result<Option<LogId>> {
+    fn purged(&self) -> io::Result<Option<LogId>> {
         self.get(PURGED_KEY)
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
-        self.db.get_pinned(key).map_err(io::Error::other)?.map(|bytes| codec::decode(&bytes)).transpose()
-    }
-
-    pub fn last_id(&self) -> io::Result<Option<LogId>> {
+    fn last_id(&self) -> io::Result<Option<LogId>> {
         let mut iterator = self.entries(0..u64::MAX);
         iterator.seek_to_last();
         iterator.status().map_err(io::Error::other)?;
         iterator.value().map(|bytes| Ok(codec::decode::<Entry>(bytes)?.log_id)).transpose()
     }
 
-    /// Reads entries from the start of a range until they weigh `bytes_max`.
-    pub fn read(&self, range: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>> {
+    fn read(&self, range: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>> {
         let mut iterator = self.entries(range);
         iterator.seek_to_first();
         let mut entries = Vec::new();
@@ -127,12 +156,5 @@ impl Disk {
         }
         iterator.status().map_err(io::Error::other)?;
         Ok(entries)
-    }
-
-    fn entries(&self, range: Range<u64>) -> rocksdb::DBRawIterator<'_> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(entry_key(range.start)..entry_key(range.end));
-        options.fill_cache(false);
-        self.db.raw_iterator_opt(options)
     }
 }

@@ -17,13 +17,15 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, Membership, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::disk::{Change, Disk};
+use self::disk::RocksDisk;
+pub use self::disk::{Change, Disk};
 use self::tail::Tail;
 use self::writer::Writer;
 use crate::types::{Entry, LogId, Members, Types, Vote, command_of, inherited_id, nodes_of, weight_of};
@@ -38,13 +40,13 @@ pub struct Log {
     tail: Arc<Mutex<Tail>>,
     vote: watch::Sender<Option<Vote>>,
     writer: Arc<Writer>,
-    disk: Arc<Disk>,
+    disk: Arc<dyn Disk>,
 }
 
 impl Log {
     /// Creates an empty log, unless there is one.
     pub fn create(path: &Path) -> io::Result<()> {
-        Disk::open(path, true).map(drop)
+        RocksDisk::open(path, true).map(drop)
     }
 
     /// Creates the log of a seed: entries up to `revision` count as purged, and the next names the members.
@@ -52,15 +54,30 @@ impl Log {
         let membership = Membership::new(vec![members.keys().copied().collect()], nodes_of(members));
         let payload = EntryPayload::Membership(membership.map_err(io::Error::other)?);
         let first = Entry { log_id: inherited_id(revision + 1), payload };
-        Disk::open(path, true)?.write(&[Change::Purge(inherited_id(revision)), Change::Append(vec![first])])
+        RocksDisk::open(path, true)?
+            .write(&[Change::Purge(inherited_id(revision)), Change::Append(vec![first])])
     }
 
     /// Opens a log that [`Log::create`] made.
     pub fn open(path: &Path) -> io::Result<Log> {
-        let disk = Arc::new(Disk::open(path, false)?);
+        Log::over(Arc::new(RocksDisk::open(path, false)?), Writer::in_thread)
+    }
+
+    /// Opens a log on a disk that takes no real time. Each sync takes as much of tokio's as `sync_time` says.
+    pub fn simulated(
+        disk: Arc<dyn Disk>,
+        sync_time: impl Fn() -> Duration + Send + 'static,
+    ) -> io::Result<Log> {
+        Log::over(disk, |disk, tail| Ok(Writer::in_task(disk, tail, sync_time)))
+    }
+
+    fn over(
+        disk: Arc<dyn Disk>,
+        start: impl FnOnce(Arc<dyn Disk>, Arc<Mutex<Tail>>) -> io::Result<Writer>,
+    ) -> io::Result<Log> {
         let tail = Arc::new(Mutex::new(Tail::new(disk.purged()?)));
         let vote = watch::Sender::new(disk.vote()?);
-        let writer = Arc::new(Writer::start(disk.clone(), tail.clone())?);
+        let writer = Arc::new(start(disk.clone(), tail.clone())?);
         Ok(Log { tail, vote, writer, disk })
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -32,11 +33,35 @@ impl Drop for JoinOnDrop {
 }
 
 impl Writer {
-    pub fn start(disk: Arc<Disk>, tail: Arc<Mutex<Tail>>) -> io::Result<Writer> {
-        let (queue, queued) = mpsc::channel(QUEUE_LENGTH);
-        let thread =
-            thread::Builder::new().name("log-writer".into()).spawn(move || run(&disk, &tail, queued))?;
+    pub fn in_thread(disk: Arc<dyn Disk>, tail: Arc<Mutex<Tail>>) -> io::Result<Writer> {
+        let (queue, mut queued) = mpsc::channel(QUEUE_LENGTH);
+        let thread = thread::Builder::new().name("log-writer".into()).spawn(move || {
+            let mut batch = Vec::new();
+            while queued.blocking_recv_many(&mut batch, QUEUE_LENGTH) > 0 {
+                if !write_batch(disk.as_ref(), &tail, &mut batch) {
+                    return;
+                }
+            }
+        })?;
         Ok(Writer { queue, _thread: JoinOnDrop(Some(thread)) })
+    }
+
+    pub fn in_task(
+        disk: Arc<dyn Disk>,
+        tail: Arc<Mutex<Tail>>,
+        sync_time: impl Fn() -> Duration + Send + 'static,
+    ) -> Writer {
+        let (queue, mut queued) = mpsc::channel(QUEUE_LENGTH);
+        tokio::spawn(async move {
+            let mut batch = Vec::new();
+            while queued.recv_many(&mut batch, QUEUE_LENGTH).await > 0 {
+                tokio::time::sleep(sync_time()).await;
+                if !write_batch(disk.as_ref(), &tail, &mut batch) {
+                    return;
+                }
+            }
+        });
+        Writer { queue, _thread: JoinOnDrop(None) }
     }
 
     /// Queues a change. `done` is called when it, and every change before it, is durable.
@@ -60,18 +85,16 @@ fn stopped() -> io::Error {
     io::Error::other("the log writer has stopped after a storage error")
 }
 
-fn run(disk: &Disk, tail: &Mutex<Tail>, mut queued: mpsc::Receiver<(Change, Callback)>) {
-    let mut batch = Vec::new();
-    while queued.blocking_recv_many(&mut batch, QUEUE_LENGTH) > 0 {
-        let (changes, callbacks): (Vec<Change>, Vec<Callback>) = batch.drain(..).unzip();
-        if let Err(error) = disk.write(&changes) {
-            // After a failed fsync the kernel may report success for pages that it has dropped, so
-            // nothing is ever written again.
-            tracing::error!(%error, "cannot write the Raft log");
-            callbacks.into_iter().for_each(|done| done(Err(io::Error::other(error.to_string()))));
-            return;
-        }
-        tail.lock().mark_written(changes.iter().map(Change::entries_appended).sum());
-        callbacks.into_iter().for_each(|done| done(Ok(())));
+/// Returns whether the disk may be written again. After a failed fsync the kernel may report success for pages that it
+/// has dropped, so it never may.
+fn write_batch(disk: &dyn Disk, tail: &Mutex<Tail>, batch: &mut Vec<(Change, Callback)>) -> bool {
+    let (changes, callbacks): (Vec<Change>, Vec<Callback>) = batch.drain(..).unzip();
+    if let Err(error) = disk.write(&changes) {
+        tracing::error!(%error, "cannot write the Raft log");
+        callbacks.into_iter().for_each(|done| done(Err(io::Error::other(error.to_string()))));
+        return false;
     }
+    tail.lock().mark_written(changes.iter().map(Change::entries_appended).sum());
+    callbacks.into_iter().for_each(|done| done(Ok(())));
+    true
 }

@@ -22,6 +22,7 @@ pub(super) async fn watch(
         Some(from) => FeedPosition { revision: from.revision, piece: from.piece, change: from.change },
         None => FeedPosition::after(reader.revision()),
     };
+    call.check(&reader)?;
     reader.changes(position)?;
     let messages = async_stream::try_stream! {
         yield WatchChangesResponse { next: Some(position_message(position)), ..Default::default() };
@@ -38,6 +39,7 @@ pub(super) async fn watch(
             }
             let newer = call.node.stopping.run_until_cancelled(store.read_after(reader.revision())).await;
             reader = newer.ok_or(Failure::Stopping)??;
+            call.check(&reader)?;
         }
     };
     Ok(messages.boxed())

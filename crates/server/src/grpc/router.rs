@@ -8,7 +8,7 @@ use std::sync::Arc;
 use dolmen_druid::{Error, Listing};
 use dolmen_proto::{ListRequest, Method, REQUEST_BYTES_MAX, ReadRequest, WriteRequest};
 use dolmen_raft::blocking;
-use dolmen_store::{Actor, Consistency, Reader, Role, Store, Transaction};
+use dolmen_store::{Actor, Consistency, Reader, Role, Store, Transaction, User};
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
@@ -22,7 +22,7 @@ use tower::service_fn;
 
 use super::users::CLUSTER_USER;
 use super::{Answer, Failure};
-use crate::node::Node;
+use crate::node::{Node, check_role};
 
 /// A page of a list, or a message of the change feed, stops growing at this size.
 pub(super) const PAGE_BYTES: usize = 512 << 10;
@@ -41,7 +41,8 @@ pub(super) type Messages<T> = BoxStream<'static, Result<T, Failure>>;
 #[derive(Clone)]
 pub(super) struct Call {
     pub node: Arc<Node>,
-    user: String,
+    /// The user and the role that the method needs, unless the caller gave the cluster secret.
+    user: Option<(User, Role)>,
 }
 
 impl Call {
@@ -50,13 +51,21 @@ impl Call {
     }
 
     pub fn actor(&self, interface: &str) -> Actor {
-        Actor { user: self.user.clone(), interface: interface.into() }
+        let user = self.user.as_ref().map_or(CLUSTER_USER, |(user, _)| &user.name);
+        Actor { user: user.into(), interface: interface.into() }
+    }
+
+    /// Checks that the caller may still make this call, in a state that is newer than the one that let them in.
+    pub fn check(&self, reader: &Reader) -> Result<(), Failure> {
+        self.user.iter().try_for_each(|(user, needed)| check_role(reader, user, *needed))
     }
 
     /// Returns a reader that is as fresh as a request asks.
     pub async fn reader(&self, request: &mut impl ReadRequest) -> Result<Reader, Failure> {
         let is_local = *request.consistency_field() == dolmen_proto::Consistency::Local as i32;
-        Ok(self.store()?.read(if is_local { Consistency::Local } else { Consistency::Linearizable }).await?)
+        let reader =
+            self.store()?.read(if is_local { Consistency::Local } else { Consistency::Linearizable }).await?;
+        self.check(&reader).map(|()| reader)
     }
 }
 
@@ -118,12 +127,9 @@ impl Router {
                 let token = bearer_token(request.headers());
                 let user = match credential {
                     Credential::Token(needed) => {
-                        node.authenticate(token).await.and_then(|user| match user.role >= needed {
-                            true => Ok(user.name),
-                            false => Err(Failure::Forbidden { user: user.name, role: user.role, needed }),
-                        })
+                        node.authenticate(token, needed).await.map(|user| Some((user, needed)))
                     }
-                    Credential::ClusterSecret => node.check_secret(token).map(|()| CLUSTER_USER.into()),
+                    Credential::ClusterSecret => node.check_secret(token).map(|()| None),
                 };
                 Ok(match user {
                     Ok(user) => serve(Call { node, user }, request).await,
@@ -284,6 +290,7 @@ async fn transact<R: WriteRequest>(
     mut request: R,
     write: Write<R, R::Response>,
 ) -> Result<R::Response, Failure> {
+    let actor = call.actor(interface);
     let once = match request.request_id().take() {
         Some(id) if id.id.is_empty() => return Err(Error::Invalid("request_id has no id".into()).into()),
         Some(id) => {
@@ -291,7 +298,7 @@ async fn transact<R: WriteRequest>(
             content.extend(R::PATH.as_bytes());
             request.encode(&mut content).expect("a vector has room");
             dolmen_store::Request::new(
-                &call.user,
+                &actor.user,
                 &id.id,
                 &content,
                 Some(id.deadline_ms).filter(|&ms| ms != 0),
@@ -299,9 +306,14 @@ async fn transact<R: WriteRequest>(
         }
         None => dolmen_store::Request::default(),
     };
-    let actor = call.actor(interface);
     let running = call.store()?.transact(&actor, &once, &request, |transaction, request| {
-        write(transaction, request).map_ok(|response| response.encode_to_vec().into()).boxed()
+        // A commit whose transaction began on an old state fails if any user has changed since.
+        let checked = call.check(&transaction.latest());
+        async move {
+            checked?;
+            Ok::<_, Failure>(write(transaction, request).await?.encode_to_vec().into())
+        }
+        .boxed()
     });
     let receipt = running.await?;
     let mut response = R::Response::decode(receipt.reply)

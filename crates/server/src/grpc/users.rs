@@ -76,8 +76,7 @@ pub(super) async fn put(
     password: &str,
 ) -> Result<()> {
     check_credential("a token", token).map_err(|error| Error::Invalid(error.to_string()))?;
-    let user = User { name: name.into(), role, scram_verifier: dolmen_sql::scram_verifier(password) };
-    match transaction.put_user(&user, token).await {
+    match transaction.put_user(name, role, token, &dolmen_sql::scram_verifier(password)).await {
         // The store's error quotes the token's hash.
         Err(dolmen_store::Error::DuplicateKey { .. }) => {
             Err(Error::Refused("another user has that token".into()))

@@ -253,14 +253,14 @@ impl<'a> Definer<'a> {
     async fn alter_role(&mut self, alter: &AlterRoleStmt) -> Result<()> {
         let name = Some(&tree::present(&alter.role)?.rolename)
             .filter(|name| !name.is_empty())
-            .unwrap_or(&self.session.user);
+            .unwrap_or(&self.session.user.name);
         for option in tree::options(&alter.options) {
             let Some(password) =
                 tree::option_text(option).filter(|it| option.defname == "password" && !it.is_empty())
             else {
                 unsupported!("ALTER ROLE, other than to set a password,");
             };
-            if *name != self.session.user && self.session.role()? != Role::Admin {
+            if *name != self.session.user.name && self.session.role()? != Role::Admin {
                 fail!(INSUFFICIENT_PRIVILEGE, "only an admin may set another user's password");
             }
             let verifier = if crate::wire::is_scram_verifier(&password) {

@@ -161,7 +161,7 @@ pub(super) fn register(r: &mut Registry) {
 fn register_session(r: &mut Registry) {
     r.scalar("version() text", |_| done(format!("PostgreSQL {VERSION} on {}", std::env::consts::ARCH)));
     r.scalar("current_database() name", |_| done(DATABASE));
-    r.scalar("current_user() name", |c| done(&c.context.session.user));
+    r.scalar("current_user() name", |c| done(&c.context.session.user.name));
     r.scalar("current_schema() name", |c| done(c.context.settings.searches_public().then_some(PUBLIC)));
     r.scalar("current_schemas(bool) name[]", |c| {
         let schemas =

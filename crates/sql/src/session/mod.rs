@@ -64,7 +64,7 @@ impl Session {
     }
 
     fn actor(&self) -> Actor {
-        Actor { user: self.shared.user.clone(), interface: "sql".into() }
+        Actor { user: self.shared.user.name.clone(), interface: "sql".into() }
     }
 
     /// Returns the transaction, begun or brought up to date for a statement.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use dolmen_store::{Role, Store};
+use dolmen_store::{Role, Store, User};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ const NOTICES_MAX: usize = 1000;
 
 pub struct Shared {
     pub store: Store,
-    pub user: String,
+    pub user: User,
     pub process_id: i32,
     state: Mutex<State>,
     is_cancelled: AtomicBool,
@@ -39,7 +39,7 @@ struct State {
 }
 
 impl Shared {
-    pub fn new(store: Store, user: String, process_id: i32, settings: Settings) -> Shared {
+    pub fn new(store: Store, user: User, process_id: i32, settings: Settings) -> Shared {
         let [initial, current, after_commit, after_rollback] =
             std::array::repeat(Arc::new(settings.between_transactions()));
         let (transaction_started, deadline, notices, serials) = Default::default();
@@ -67,11 +67,14 @@ impl Shared {
         self.state.lock().current.clone()
     }
 
-    /// Returns the role that the user has now. The session of a user who has been removed ends.
+    /// Returns the role that the user has now. A session ends when its user is removed, or is given a new token.
     pub fn role(&self) -> Result<Role> {
-        let role = self.store.peek().user(&self.user).map(|user| user.role);
-        role.ok_or_else(|| {
-            error!(INVALID_AUTHORIZATION_SPECIFICATION, "user \"{}\" has been removed", self.user).fatal()
+        self.store.peek().role_of(&self.user).ok_or_else(|| {
+            error!(
+                INVALID_AUTHORIZATION_SPECIFICATION,
+                "user \"{}\" has been removed, or has a new token", self.user.name
+            )
+            .fatal()
         })
     }
 
@@ -81,7 +84,7 @@ impl Shared {
             fail!(
                 INSUFFICIENT_PRIVILEGE,
                 "permission denied for {what}, as user \"{}\" is read-only",
-                self.user
+                self.user.name
             );
         }
         Ok(())

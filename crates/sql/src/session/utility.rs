@@ -177,7 +177,6 @@ impl Session {
                         shared.check_writable("CREATE INDEX")?
                     }
                     NodeEnum::LockStmt(_) | NodeEnum::VacuumStmt(_) => {}
-                    NodeEnum::AlterRoleStmt(_) => shared.settings().check_writable("ALTER ROLE")?,
                     _ => shared.check_writable(&tree::describe(tree))?,
                 }
                 let mut rows = None;

@@ -156,9 +156,10 @@ async fn admit(
     let user = parameters.remove("user").unwrap_or_default();
     (socket.context.awaiting_frontend_startup, socket.context.authentication_in_progress) = (false, true);
     authenticate(keys, socket, &reader, &user).await?;
+    let user = reader.user(&user).expect("nobody knows the password of an unknown user").clone();
     socket.context.authentication_in_progress = false;
 
-    let database = parameters.remove("database").unwrap_or_else(|| user.clone());
+    let database = parameters.remove("database").unwrap_or_else(|| user.name.clone());
     if database != DATABASE {
         return Err(error!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist")
             .with_hint("The one database is druid."));

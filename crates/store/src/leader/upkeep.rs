@@ -16,7 +16,7 @@ use crate::node::Node;
 use crate::protocol::{Answer, Call};
 use crate::read::View;
 use crate::state::{CommitRecord, StageStatus};
-use crate::{Direction, Retention, Space, key};
+use crate::{Clock, Direction, Retention, Space, key};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -46,7 +46,7 @@ pub(super) async fn run(node: &Arc<Node>, leader: &Leader, history: Retention) {
 async fn take_steps(node: &Node, leader: &Leader, history: Retention) {
     loop {
         let view = node.view();
-        let step = next_step(&view, node.clock.now_ms(), history).unwrap_or_else(|error| {
+        let step = next_step(&view, node.clock.as_ref(), history).unwrap_or_else(|error| {
             tracing::error!(%error, "cannot read the change table");
             None
         });
@@ -61,7 +61,7 @@ async fn take_steps(node: &Node, leader: &Leader, history: Retention) {
     }
 }
 
-fn next_step(view: &View, now_ms: i64, history: Retention) -> io::Result<Option<Command>> {
+fn next_step(view: &View, clock: &dyn Clock, history: Retention) -> io::Result<Option<Command>> {
     let state = &view.state;
     if !state.committed_stages().is_empty() {
         return Ok(Some(Command::Fold { keys: STEP_SIZE }));
@@ -78,10 +78,10 @@ fn next_step(view: &View, now_ms: i64, history: Retention) -> io::Result<Option<
         view.snapshot.scan(Space::Changes, &key::commits_from(state.trimmed), Direction::Ascending, 1)?;
     let Some((_, oldest)) = oldest.pairs.first() else { return Ok(None) };
     let age = if state.history_bytes > history.bytes { history.age.min(HISTORY_MIN) } else { history.age };
-    let before_ms = now_ms.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+    let before_ms = clock.now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
     let slack_ms = TRIM_SLACK.min(age / 10).as_millis() as i64;
     let is_due = codec::decode::<CommitRecord>(oldest)?.time_ms < before_ms.saturating_sub(slack_ms);
-    Ok(is_due.then_some(Command::Trim { before_ms, changes: STEP_SIZE }))
+    Ok((is_due && clock.is_confirmed()).then_some(Command::Trim { before_ms, changes: STEP_SIZE }))
 }
 
 /// Frees the locks and the stages of transactions that their nodes no longer have.

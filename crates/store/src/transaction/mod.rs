@@ -68,8 +68,8 @@ pub struct Transaction {
     replaced: BTreeMap<Bytes, Option<u64>>,
     bytes_in_memory: usize,
     payloads_written: u64,
-    /// Whether its first write to a user's table added no data. If so, a full disk does not stop it.
-    is_clean_up: Option<bool>,
+    /// How many more rows it may add even on a full disk. Its first write to a user's table decides.
+    allowance: Option<u8>,
     stage: Option<Staged>,
     builds: Vec<(TableId, IndexId)>,
 }
@@ -108,7 +108,7 @@ impl Transaction {
             replaced: BTreeMap::new(),
             bytes_in_memory: 0,
             payloads_written: 0,
-            is_clean_up: None,
+            allowance: None,
             stage: None,
             builds: Vec::new(),
         })

@@ -3,7 +3,6 @@
 //! An error from a check of types, limits or keys changes nothing and leaves the transaction usable.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use dolmen_raft::codec;
@@ -16,6 +15,9 @@ use crate::record::{self, Cell, Cells, IndexChanges, Payload, ROW_BYTES_MAX, UNC
 use crate::schema::{IndexId, PRIMARY};
 use crate::system::{SETTINGS, SYSTEM_SCHEMA};
 use crate::{Column, Error, Result, Row, Table, Value, key};
+
+/// How many rows a clean-up may add on a full disk.
+const CLEAN_UP_ROWS: u8 = 2;
 
 /// Columns by name, with their values.
 pub type Values<'a> = Vec<(&'a str, Value)>;
@@ -244,9 +246,10 @@ impl Transaction {
         if table.schema == SYSTEM_SCHEMA {
             return Ok(());
         }
-        let is_clean_up = *self.is_clean_up.get_or_insert(!adds_data);
-        if adds_data && !is_clean_up && self.node.is_disk_full.load(Ordering::Relaxed) {
-            return Err(Error::DiskFull);
+        let allowance = self.allowance.get_or_insert(if adds_data { 0 } else { CLEAN_UP_ROWS });
+        match allowance.checked_sub(adds_data.into()) {
+            Some(left) => *allowance = left,
+            None => self.node.check_room()?,
         }
         Ok(())
     }

@@ -49,6 +49,7 @@ impl Transaction {
 
     /// Adds an index without stopping writers. It is filled after the commit, and used once it is full.
     pub async fn create_index(&mut self, table: &Table, name: &str, columns: &[&str]) -> Result<Arc<Table>> {
+        self.node.check_room()?;
         let mut table = self.lock_definition(table).await?;
         let build = (table.id, table.push_index(name, columns, false)?);
         let table = self.save(table).await?;
