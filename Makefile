@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid chaos chaos-planted simulate lint bench bench-etcd bench-sql bench-compaction bench-backup
+.PHONY: run build test test-druid chaos chaos-planted simulate fuzz lint bench bench-etcd bench-sql bench-compaction bench-backup
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -39,6 +39,12 @@ chaos-planted:
 simulate:
 	@scripts/setup build
 	$(CARGO) run --locked --release --package dolmen-simulator -- $(ARGS)
+
+# Sends a node damaged input for some minutes. The debug build also catches overflows. FUZZ_SEED varies it.
+fuzz:
+	@scripts/setup build python
+	$(CARGO) build --locked --package dolmen
+	FUZZ_ROUNDS=20000 DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) tests/fuzz
 
 lint:
 	@scripts/setup build python go lint

@@ -14,7 +14,8 @@ NAMES = {
     "audit": "SELECT audit_key FROM druid_audit WHERE type = 'chaos'",
     "transfers": "SELECT name FROM transfers",
     "pending": "SELECT sequence_name FROM druid_pendingsegments",
-    "segments": "SELECT version FROM druid_segments",
+    "segments": "SELECT version FROM druid_segments WHERE datasource = 'orders'",
+    "compactions": "SELECT version FROM druid_segments WHERE version LIKE '%-c%'",
 }
 
 
@@ -28,6 +29,10 @@ def check_rows(url, record):
         repeated = [name for name, count in stored.items() if count > 1]
         assert not repeated, f"writes to {kind} have happened twice: {repeated}"
     assert len(set(record.allocated)) == len(record.allocated), "an id was allocated twice"
+    twice = sql(
+        url, "SELECT start FROM druid_segments WHERE version LIKE '%-c%' GROUP BY 1 HAVING count(*) > 1"
+    )
+    assert not twice, f"jobs have run twice: {twice}"
 
     balances = Counter()
     for gains, loses in sql(url, "SELECT gains, loses FROM transfers"):

@@ -15,7 +15,13 @@ from sql.outcomes import connect
 
 HAPPENED, NOT_HAPPENED, IN_DOUBT = "happened", "not-happened", "may-have-happened"
 REGISTERS = [f"register-{number}" for number in range(3)]
-SERVICES = {"config": "Config", "segments": "Segments", "pending": "PendingSegments", "audit": "Audit"}
+SERVICES = {
+    "config": "Config",
+    "segments": "Segments",
+    "pending": "PendingSegments",
+    "audit": "Audit",
+    "workers": "CompactionWorkers",
+}
 DAY = "2020-01-01T00:00:00.000Z/2020-01-02T00:00:00.000Z"
 CHANNEL = [
     ("grpc.enable_http_proxy", 0),
@@ -54,7 +60,7 @@ class Record:
         self.acknowledged = 0
 
     def has_each_kind(self):
-        return len(self.outcomes) == 4 and all(HAPPENED in list(it.values()) for it in self.outcomes.values())
+        return len(self.outcomes) == 5 and all(HAPPENED in list(it.values()) for it in self.outcomes.values())
 
     def name(self):
         return f"v{next(self.numbers)}"
@@ -198,7 +204,7 @@ class Client:
         self.record.allocated += [it.id for it in response.segments] if response else []
 
     def sql_check_offsets(self):
-        query = """SELECT convert_from(commit_metadata_payload, 'UTF8')::json ->> 'object', (SELECT count(*) FROM druid_segments),
+        query = """SELECT convert_from(commit_metadata_payload, 'UTF8')::json ->> 'object', (SELECT count(*) FROM druid_segments WHERE datasource = 'orders'),
             (SELECT sum(balance) FROM accounts) FROM druid_datasource"""
         if row := self.transact(lambda connection: connection.execute(query).fetchone())[1]:
             assert (int(row[0]), row[2]) == (row[1], 0), (
@@ -217,9 +223,23 @@ class Client:
             "segments", "PublishSegments", segments=segments, offsets=swap
         )
 
+    def grpc_compact(self):
+        _, lease = self.call("workers", "LeaseJob", worker=self.record.name(), seconds=1)
+        if lease and lease.token:
+            output = segment(1, "aged", interval=lease.job.interval, version=lease.version)
+            fields = {
+                "job_id": lease.job.id,
+                "token": lease.token,
+                "segments": [{"payload": json.dumps(output).encode()}],
+            }
+            self.record.outcomes["compactions"][lease.version], _ = self.call(
+                "workers", "CompleteJob", **fields
+            )
+
     def run(self, stop):
         work = [self.grpc_read, self.sql_read] * 3 + [self.grpc_write, self.sql_write] * 2
         work += [self.grpc_append, self.grpc_append, self.sql_transfer, self.grpc_allocate, self.grpc_publish]
+        work = work * 2 + [self.grpc_compact]
         try:
             while not stop.wait(0.01):
                 if self.host in self.hosts:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 from pathlib import Path
 from random import Random
 
@@ -22,6 +23,10 @@ from .clients import REGISTERS, Client, Record, offsets
 from .network import network
 
 HERE = Path(__file__).parent
+
+JOBS = 500
+DAILY = {"type": "compactInline", "targetState": {"granularitySpec": {"segmentGranularity": "DAY"}}}
+CASCADE = {"type": "compactCascade", "dataSource": "aged", "rules": [{"period": "PT0S", "template": DAILY}]}
 
 TABLES = """
 CREATE TABLE accounts (id int PRIMARY KEY, balance int);
@@ -46,6 +51,11 @@ def prepare(cluster):
     cluster.run("segment", "publish", "-", stdin=json.dumps([segment(1)]))
     cluster.run("offsets", "reset", "orders", "-", stdin=offsets(1).decode())
     sql(cluster, TABLES)
+    hours = (f"{date(2020, 1, 1) + timedelta(day)}T00/PT1H" for day in range(JOBS))
+    cluster.run(
+        "segment", "publish", "-", stdin=json.dumps([segment(1, "aged", interval=it) for it in hours])
+    )
+    cluster.run("compaction", "submit", "-", stdin=json.dumps(CASCADE))
 
 
 def schedule(size, count, random):

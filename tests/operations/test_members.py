@@ -46,8 +46,9 @@ def test_a_step_that_would_lose_the_majority_is_refused():
         cluster.found([d.start()])
         cluster.refuses("another cluster", "cluster", "add", d.grpc)
 
-        # This one was down when it was removed, and the other has set its data aside.
-        assert [cluster.json("cluster", "add", it.grpc)["id"] for it in (c.start(), b)] == [4, 5]
+        c.start()
+        eventually(lambda: "has been removed" in c.log.read_text())
+        assert [cluster.json("cluster", "add", it.grpc)["id"] for it in (c, b)] == [4, 5]
         d.kill()
         a.kill()
         assert sql(c.url(), "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == [(0,)]

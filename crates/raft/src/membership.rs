@@ -247,7 +247,12 @@ impl Replica {
         timeout(ANSWER_TIMEOUT, network::control(&link, &request)).await.ok()?.ok()
     }
 
-    /// Waits until the leader has taken this node's vote, and told it to leave.
+    /// Has this node leave the cluster, in which it no longer has a vote.
+    pub fn dismiss(&self) {
+        self.dismissed.cancel();
+    }
+
+    /// Waits until this node is to leave.
     pub async fn dismissed(&self) {
         self.dismissed.cancelled().await;
     }

@@ -37,6 +37,8 @@ pub(crate) struct Condition {
     /// What its own clock says, and how far that is ahead of the time that it uses.
     pub clock_ms: i64,
     pub skew_ms: i64,
+    /// The committed members, and a revision that it had applied before it looked them up.
+    members: (u64, Vec<NodeId>),
     /// The revision at which another node was last found to have other rows.
     pub disputed_at: Option<u64>,
 }
@@ -84,9 +86,10 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
         measure_disk(&node, &mut condition)?;
         condition.clock_ms = SystemClock.now_ms();
         condition.skew_ms = condition.clock_ms - store.now_ms();
+        let (revision, members) = (store.peek().revision(), replica.recorded_members());
+        condition.members = (revision, members.keys().copied().collect());
         store.set_note(SUBJECT, codec::encode(&condition));
 
-        let members = replica.recorded_members();
         if members.contains_key(&identity.node) && members != identity.members {
             identity.members = members;
             let directory = node.directory.lock().await;
@@ -95,6 +98,9 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
 
         let reports: Reports =
             store.reports().await.into_iter().filter_map(|(id, it)| Some((id, it.ok()?))).collect();
+        if identity.members.contains_key(&identity.node) && was_removed(&store, &reports)? {
+            replica.dismiss();
+        }
         let voters = replica.voters();
         let of_voters = Vec::from_iter(voters.iter().filter_map(|voter| Condition::of(reports.get(voter)?)));
         node.clock.adjust(&Vec::from_iter(of_voters.iter().map(|it| it.clock_ms)), voters.len());
@@ -116,6 +122,16 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
         // A node that has just started asks sooner than it could be elected.
         sleep(if node.clock.is_confirmed() { INTERVAL } else { INTERVAL / 10 }).await;
     }
+}
+
+/// Returns whether a node that once joined was removed while it was away: the peer that has come furthest is past the
+/// end of its log, and has members without it.
+fn was_removed(store: &Store, reports: &Reports) -> io::Result<bool> {
+    let newest = reports.values().filter_map(Condition::of).map(|condition| condition.members).max();
+    let (revision, members) = newest.unwrap_or_default();
+    Ok(!members.is_empty()
+        && !members.contains(&store.replica().id())
+        && revision > store.replica().last_entry()?.1)
 }
 
 fn measure_disk(node: &Node, condition: &mut Condition) -> io::Result<()> {

@@ -55,8 +55,12 @@ impl OpenTransaction {
 
     /// Returns a name that no other transaction has, on any node or after a restart.
     pub fn name(&self) -> String {
-        format!("{}-{:04x}-{}", self.id.node, self.id.seed as u16, self.id.sequence)
+        name(self.id)
     }
+}
+
+pub(crate) fn name(id: TransactionId) -> String {
+    format!("{}-{:04x}-{}", id.node, id.seed as u16, id.sequence)
 }
 
 impl Activity {

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use dolmen_proto::{
     AdmitNodeRequest, DescribeNodeResponse, EnrolNodeRequest, GetClusterStatusRequest,
-    GetClusterStatusResponse, Method, NodeStatus, PromoteNodeRequest, RemoveNodeRequest, RetireNodeRequest,
-    StepResponse, TransferLeaderRequest,
+    GetClusterStatusResponse, Method, NodeStatus, PromoteNodeRequest, RemoveNodeRequest, StepResponse,
+    TransferLeaderRequest,
 };
 use dolmen_raft::NodeId;
 use indicatif::ProgressBar;
@@ -70,19 +70,21 @@ impl Newcomer {
 
     /// Makes the node a learner unless it is a member, and returns its id.
     async fn admit(&self, session: &Session) -> anyhow::Result<NodeId> {
-        let cluster = status(session).await?;
+        let (cluster, start) = (status(session).await?, Instant::now());
         let node = loop {
             let node = self.describe(&cluster.cluster_id).await?;
             if node.cluster_id.is_empty() {
                 break node;
             } else if member(&cluster, node.node_id).is_ok() {
                 return Ok(node.node_id);
-            } else if !node.has_majority {
-                // It was removed while it was down, and still has its old id.
-                self.node
-                    .retire(0, RetireNodeRequest { cluster_id: node.cluster_id, keeps_state: false })
-                    .await?;
             }
+            // A node that was removed becomes empty as soon as it hears of that.
+            ensure!(
+                start.elapsed() < CONTACT_PATIENCE,
+                "{} was removed as node {}; start it with an empty data directory",
+                self.endpoint,
+                node.node_id
+            );
             sleep(POLL_INTERVAL).await;
         };
         let (stale, others): (Vec<_>, Vec<_>) =
@@ -173,8 +175,10 @@ fn agree_to_remove(
         cluster.answered_by != id || session.endpoints.len() > 1 || cluster.nodes.len() == 1,
         "--endpoints names only node {id}, which would be gone before this has finished; name a node that stays"
     );
-    let outlook =
-        format!("Node {id}, at {}, will leave the cluster and set its data aside. {more}", node.peer_address);
+    let outlook = format!(
+        "Node {id}, at {}, will leave the cluster, and set aside any data that it has. {more}",
+        node.peer_address
+    );
     if consent.dry_run {
         session.conclude(node, &outlook)?;
         return Ok(false);
@@ -195,7 +199,8 @@ async fn conclude(session: &Session, id: NodeId, sentence: &str) -> anyhow::Resu
 
 pub async fn add(session: &Session, newcomer: Newcomer) -> anyhow::Result<()> {
     let id = newcomer.join(session).await?;
-    conclude(session, id, &format!("{} is node {id}, and has caught up.", newcomer.endpoint)).await
+    let role = member(&status(session).await?, id)?.role.clone();
+    conclude(session, id, &format!("{} is node {id}, a {role}, and has caught up.", newcomer.endpoint)).await
 }
 
 pub async fn remove(session: &Session, id: NodeId, consent: &Consent) -> anyhow::Result<()> {
@@ -216,9 +221,14 @@ pub async fn replace(
     consent: &Consent,
 ) -> anyhow::Result<()> {
     let (cluster, endpoint) = (status(session).await?, &newcomer.endpoint);
-    let old = member(&cluster, id)
-        .with_context(|| format!("to finish an earlier replacement, run `dolmen cluster add {endpoint}`"))?;
     let new = newcomer.describe(&cluster.cluster_id).await?;
+    let old = match (member(&cluster, id), member(&cluster, new.node_id)) {
+        (Ok(old), _) => old,
+        (Err(_), Ok(new)) if new.is_voter => {
+            bail!("node {id} is no longer a member, and {endpoint} is already node {}", new.id)
+        }
+        (Err(error), _) => bail!("{error}; if it is removed already, run `dolmen cluster add {endpoint}`"),
+    };
     let role = if newcomer.is_learner { "learner" } else { "voter" };
     let is_in_place = new.peer_address == old.peer_address;
     ensure!(

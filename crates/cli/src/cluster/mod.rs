@@ -229,5 +229,7 @@ async fn status(session: &Session) -> anyhow::Result<()> {
         "problem",
     ];
     columns.retain(|&column| column != "zone" || status.nodes.iter().any(|node| !node.zone.is_empty()));
-    output::table(&status.nodes, &columns)
+    let mut rows = Vec::from_iter(status.nodes.iter().map(|node| json!(node)));
+    rows.iter_mut().filter(|row| row["role"] == "unreachable").for_each(|row| row["revision"] = "".into());
+    output::table(&rows, &columns)
 }

@@ -143,11 +143,12 @@ async fn admit(
     if startup.protocol_number_minor > 0 || !options.is_empty() {
         socket.send(NegotiateProtocolVersion::new(3 << 16, options));
     }
-    let store: &Store = server
-        .host
-        .store
-        .get()
-        .ok_or_else(|| error!(CONNECTION_FAILURE, "this node is empty and belongs to no cluster"))?;
+    let store: &Store = server.host.store.get().ok_or_else(|| {
+        error!(
+            CONNECTION_FAILURE,
+            "this node belongs to no cluster yet; `dolmen cluster status` says what it waits for"
+        )
+    })?;
     store.read(Consistency::Linearizable).await?;
     if !store.is_founded() {
         fail!(CONNECTION_FAILURE, "the cluster serves nothing until `dolmen cluster init` has finished");

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use dolmen_raft::Leadership;
 
 pub use self::rows::Values;
-use crate::activity::Open;
+use crate::activity::{self, Open};
 use crate::command::{Condition, Staged, TransactionId};
 use crate::node::Node;
 use crate::read::{OwnWrites, View};
@@ -269,7 +269,8 @@ impl Drop for Transaction {
             );
             let Actor { user, interface } = &self.open.actor;
             tracing::warn!(
-                seconds = age.as_secs_f64(),
+                id = activity::name(self.id),
+                ms = age.as_millis() as u64,
                 user,
                 interface,
                 locks,
