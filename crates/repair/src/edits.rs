@@ -16,6 +16,7 @@ pub(crate) struct Edit {
     pub kind: Kind,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every edit is of a row")]
 pub(crate) enum Kind {
     /// The table was created, altered or dropped.
     Definition {
