@@ -56,6 +56,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The clock of {{ $labels.instance }} disagrees with the others."
+      - alert: DolmenCertificateExpires
+        expr: dolmen_certificate_expiry_timestamp_seconds - time() < 30 * 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within a month, and its peers will then refuse it."
       - alert: DolmenCommitsFail
         expr: increase(dolmen_failed_commits_total[10m]) + increase(dolmen_unknown_commits_total[10m]) > 0
         labels: {severity: warning}

@@ -29,3 +29,14 @@ tests:
         eval_time: 12m
         exp_samples:
           - {labels: '{job="three"}', value: 1}
+  - name: a certificate is about to expire, unless it has a year or there is none
+    interval: 1m
+    input_series:
+      - {series: 'dolmen_certificate_expiry_timestamp_seconds{instance="week"}', values: 604800}
+      - {series: 'dolmen_certificate_expiry_timestamp_seconds{instance="year"}', values: 31536000}
+      - {series: 'dolmen_certificate_expiry_timestamp_seconds{instance="none"}', values: Inf}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="DolmenCertificateExpires"})
+        eval_time: 0m
+        exp_samples:
+          - {labels: '{instance="week"}', value: 1}

@@ -1,4 +1,5 @@
 import itertools
+import ssl
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -36,14 +37,17 @@ def flawless_load(urls):
     assert all(written) and sql(urls[0], "SELECT count(*) FROM load") == [(before + sum(written),)]
 
 
-def metrics_page(host, token=TOKEN):
-    request = urllib.request.Request(
-        f"http://{host.http}/metrics", headers={"Authorization": f"Bearer {token}"}
-    )
-    with urllib.request.urlopen(request) as response:
+def metrics_page(host, token=TOKEN, authority=None):
+    url = f"{'https' if authority else 'http'}://{host.http}/metrics"
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+    with urllib.request.urlopen(
+        request, context=authority and ssl.create_default_context(cafile=authority)
+    ) as response:
         return response.read().decode()
 
 
-def metrics(host):
-    samples = (line.rsplit(" ", 1) for line in metrics_page(host).splitlines() if not line.startswith("#"))
+def metrics(host, **options):
+    samples = (
+        line.rsplit(" ", 1) for line in metrics_page(host, **options).splitlines() if not line.startswith("#")
+    )
     return {name.removeprefix("dolmen_"): float(value) for name, value in samples}

@@ -15,7 +15,7 @@ from recovery.support import contents, publish, segment, sql
 from servers import assert_refused, command, eventually, succeeded
 from sql.outcomes import connect
 
-from .support import flawless_load, metrics_page
+from .support import flawless_load, metrics, metrics_page
 
 WRITES = [
     "INSERT INTO t VALUES (2)",
@@ -150,11 +150,11 @@ def shown_certificate(port, certs, has_own=True):
 
 
 def test_peers_prove_themselves_and_certificates_are_replaced_without_a_restart(tmp_path):
-    def issue():
-        succeeded(command("certs", "--dir", tmp_path, "127.0.0.1,localhost"))
+    def issue(days):
+        succeeded(command("certs", "--dir", tmp_path, "--days", days, "127.0.0.1,localhost"))
         return ssl.PEM_cert_to_DER_cert((tmp_path / "127.0.0.1.pem").read_text())
 
-    first = issue()
+    first = issue(10)
     flags = ["--tls-cert", tmp_path / "127.0.0.1.pem", "--tls-key", tmp_path / "127.0.0.1.key"]
     with fleet(flags=flags, DOLMEN_TLS_CA=tmp_path / "ca.pem") as cluster:
         a, b, c, *_ = cluster.hosts
@@ -164,11 +164,13 @@ def test_peers_prove_themselves_and_certificates_are_replaced_without_a_restart(
 
         verified = f"?sslmode=verify-full&channel_binding=require&sslrootcert={tmp_path}/ca.pem"
         with flawless_load([a.url() + verified, b.url() + verified]):
-            second = issue()
+            second = issue(90)
             eventually(lambda: all(shown_certificate(port, tmp_path) == second for port in a.ports[:3]))
             c.stop()
             c.start()
         cluster.await_identical()
+        expiry = metrics(a, authority=tmp_path / "ca.pem")["certificate_expiry_timestamp_seconds"]
+        assert round((expiry - time.time()) / 86400) == 90
 
         (tmp_path / "127.0.0.1.pem").write_text("half written")
         eventually(lambda: "the old TLS files stay in use" in a.log.read_text())

@@ -29,6 +29,23 @@ def test_a_cluster_grows_replaces_and_shrinks_with_no_error_on_the_nodes_that_st
         assert cluster.json("cluster", "replace", 6, c.grpc, "--yes") == {"id": 8, "voters": 3}
 
 
+def test_a_rolling_restart_gives_no_error():
+    with fleet() as cluster:
+        hosts = cluster.hosts[:3]
+        endpoints = [{"grpc": it.grpc} for it in hosts]
+        for host in hosts:
+            cluster.run("cluster", "transfer-leader", host.id())
+            with flawless_load([it.url() for it in hosts if it is not host]):
+                host.process.terminate()
+                cluster.run("config", "set", f"key-{host.number}", "-", stdin="{}", nodes=endpoints)
+                assert host.process.wait() == 0
+                host.kill()
+                assert (
+                    len(cluster.json("config", "list", nodes=[{"grpc": host.start().grpc}]))
+                    == host.number + 1
+                )
+
+
 def test_a_step_that_would_lose_the_majority_is_refused():
     with fleet() as cluster:
         a, b, c, d, *_ = cluster.hosts

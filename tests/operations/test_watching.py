@@ -1,4 +1,4 @@
-"""Full disks, transactions that are in the way, logs, metrics and alerts."""
+"""Full and damaged disks, transactions that are in the way, logs, metrics and alerts."""
 
 import json
 import re
@@ -48,6 +48,28 @@ def test_writes_are_refused_once_a_majority_lacks_room_and_clean_up_goes_on():
         b.start()
         eventually(lambda: not metrics(a)["disk_full"])
         publish(cluster, segment(3))
+
+
+def test_damage_that_no_client_reads_is_found():
+    with fleet(flags=["--snapshot-entries", 1]) as cluster:
+        a, _, c, *_ = cluster.hosts
+        sql(
+            cluster, "CREATE TABLE t AS SELECT md5(n::text)::bytea AS payload FROM generate_series(1, 3000) n"
+        )
+        goal = cluster.json("cluster", "status")["revision"]
+        eventually(lambda: cluster.json("cluster", "status")["nodes"][2]["snapshot_revision"] >= goal)
+        c.stop()
+        c.start("--scrub-interval", "1s")
+        eventually(lambda: "is sound" in c.log.read_text())
+        c.stop()
+        largest = max((c.directory / "state").rglob("*.sst"), key=lambda it: it.stat().st_size)
+        contents = bytearray(largest.read_bytes())
+        contents[len(contents) // 2] ^= 1
+        largest.write_bytes(contents)
+        c.start("--scrub-interval", "1s")
+        eventually(lambda: not c.runs())
+        assert re.search(f"{largest.name}.*cluster replace", c.log.read_text())
+        assert sql(a.url(), "SELECT count(DISTINCT payload) FROM t") == [(3000,)]
 
 
 def test_a_transaction_that_is_in_the_way_is_shown_ended_and_logged():

@@ -1,6 +1,5 @@
 //! `dolmen serve`.
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,14 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use dolmen_raft::{NodeId, Settings, Tls, TlsFiles};
-use dolmen_server::{Config, Ending, Retention};
+use dolmen_server::{Config, Ending, Retention, Telemetry};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use url::Url;
 
 use crate::backup::KeyFile;
 use crate::files;
-
-const LOG_FILTER: &str = "info,openraft=off";
 
 #[derive(Args)]
 pub struct Serve {
@@ -87,6 +84,12 @@ pub struct Serve {
     /// Log each transaction that takes locks and lasts this long.
     #[arg(long, env = "DOLMEN_SLOW_TRANSACTION", default_value = "1s", value_parser = humantime::parse_duration)]
     slow_transaction: Duration,
+    /// Read all data back this often, to find damage. The first time is within an hour of the start.
+    #[arg(long, env = "DOLMEN_SCRUB_INTERVAL", default_value = "1d", value_parser = humantime::parse_duration)]
+    scrub_interval: Duration,
+    /// Send traces to this OpenTelemetry collector, over HTTP, such as http://localhost:4318.
+    #[arg(long, env = "DOLMEN_OTLP_ENDPOINT", value_name = "URL")]
+    otlp_endpoint: Option<Url>,
     /// How to write the log, which goes to standard error.
     #[arg(long, env = "DOLMEN_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -171,12 +174,9 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        let filter = EnvFilter::try_from_env("DOLMEN_LOG").unwrap_or_else(|_| EnvFilter::new(LOG_FILTER));
-        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        match self.log_format {
-            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-            LogFormat::Json => logger.json().flatten_event(true).init(),
-        }
+        let advertise = self.advertise.clone().unwrap_or_else(|| self.peer_listen.to_string());
+        let is_json = matches!(self.log_format, LogFormat::Json);
+        let _telemetry = Telemetry::start(is_json, self.otlp_endpoint.as_ref(), &advertise)?;
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             report(panic);
@@ -193,7 +193,7 @@ impl Serve {
             });
         }
         let stop = stop_signal()?;
-        if dolmen_server::serve(self.into_config()?, stop).await? == Ending::Retired {
+        if dolmen_server::serve(self.into_config(advertise)?, stop).await? == Ending::Retired {
             // Only a new process is sure to have closed every file of the old cluster.
             let error =
                 std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
@@ -202,9 +202,9 @@ impl Serve {
         Ok(())
     }
 
-    fn into_config(self) -> anyhow::Result<Config> {
+    fn into_config(self, advertise: String) -> anyhow::Result<Config> {
         ensure!((10..=200).contains(&self.heartbeat.as_millis()), "--heartbeat must be from 10ms to 200ms");
-        let advertise = self.advertise.unwrap_or_else(|| self.peer_listen.to_string());
+        ensure!(self.scrub_interval.as_secs() >= 1, "--scrub-interval must be at least 1s");
         let host = advertise.rsplit_once(':').map_or("", |(host, _)| host);
         let tls = match (self.tls_cert, self.tls_key, self.tls_ca) {
             (Some(certificate), Some(key), Some(authority)) => {
@@ -243,6 +243,7 @@ impl Serve {
             zone: self.zone.unwrap_or_default(),
             disk_reserve: self.disk_reserve_mib.map(|mib| u64::from(mib) << 20),
             slow_transaction: self.slow_transaction,
+            scrub_interval: self.scrub_interval,
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use parking_lot::RwLock;
@@ -11,6 +12,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 /// Where a node's PEM files are.
 #[derive(Clone, Debug)]
@@ -31,6 +34,8 @@ pub struct Keys {
     pub certificate: Vec<u8>,
     pub(crate) key: Vec<u8>,
     pub(crate) authority: Vec<u8>,
+    /// The time from 1970 at which a certificate of the chain expires, or else all the authorities have.
+    pub expiry: Duration,
     /// Accepts any client, for HTTP/1 and SQL.
     pub plain: TlsAcceptor,
     /// Accepts any client, for gRPC.
@@ -93,8 +98,14 @@ impl TlsFiles {
 fn parse([certificate, key, authority]: [Vec<u8>; 3], host: &str) -> Result<Keys, Box<dyn Error>> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(&certificate).collect::<Result<_, _>>()?;
     let mut roots = RootCertStore::empty();
+    let mut expiry = Duration::ZERO;
     for root in CertificateDer::pem_slice_iter(&authority) {
-        roots.add(root?)?;
+        let root = root?;
+        expiry = expiry.max(expiry_of(&root)?);
+        roots.add(root)?;
+    }
+    for link in &chain {
+        expiry = expiry.min(expiry_of(link)?);
     }
     #[expect(deprecated, reason = "all ports use ring, which needs no more to build than a C compiler")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -115,5 +126,9 @@ fn parse([certificate, key, authority]: [Vec<u8>; 3], host: &str) -> Result<Keys
     let anyone = WebPkiClientVerifier::no_client_auth;
     let (plain, grpc, peer) =
         (acceptor(anyone(), &[])?, acceptor(anyone(), &["h2"])?, acceptor(peers, &["h2"])?);
-    Ok(Keys { certificate, key, authority, plain, grpc, peer })
+    Ok(Keys { certificate, key, authority, expiry, plain, grpc, peer })
+}
+
+fn expiry_of(certificate: &CertificateDer) -> x509_cert::der::Result<Duration> {
+    Ok(Certificate::from_der(certificate)?.tbs_certificate().validity().not_after.to_unix_duration())
 }

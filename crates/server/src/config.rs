@@ -47,6 +47,8 @@ pub struct Config {
     pub disk_reserve: Option<u64>,
     /// A transaction that locks or writes, and lasts this long, is logged.
     pub slow_transaction: Duration,
+    /// The time between two readings of the whole state.
+    pub scrub_interval: Duration,
 }
 
 impl Config {

@@ -39,6 +39,6 @@ async fn ready(State(node): State<Arc<Node>>) -> Page {
 
 async fn metrics(State(node): State<Arc<Node>>, headers: HeaderMap) -> Page {
     node.authenticate(bearer_token(&headers), Role::ReadOnly).await.map_err(refusal)?;
-    let page = metrics::page(node.store().map_err(refusal)?).await;
+    let page = metrics::page(node.store().map_err(refusal)?, node.config.tls.as_ref()).await;
     page.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")))
 }

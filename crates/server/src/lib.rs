@@ -9,6 +9,8 @@ mod http;
 mod metrics;
 mod node;
 mod port;
+mod scrub;
+mod telemetry;
 mod watch;
 
 use std::net::SocketAddr;
@@ -22,6 +24,7 @@ use tokio::net::TcpListener;
 pub use self::config::{Config, Retention, check_credential};
 use self::node::Node;
 use self::port::Port;
+pub use self::telemetry::Telemetry;
 
 /// How long a node that is stopping lets calls and transactions finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);

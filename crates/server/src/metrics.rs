@@ -3,14 +3,15 @@
 use std::sync::atomic::Ordering;
 
 use dolmen_backup::control;
+use dolmen_raft::Tls;
 use dolmen_store::{Reader, Store};
 use prometheus::{Gauge, GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
 use crate::watch::Condition;
 
-pub(crate) async fn page(store: &Store) -> anyhow::Result<String> {
+pub(crate) async fn page(store: &Store, tls: Option<&Tls>) -> anyhow::Result<String> {
     let registry = Registry::new_custom(Some("dolmen".into()), None)?;
-    for (name, help, value) in gauges(store).await {
+    for (name, help, value) in gauges(store, tls).await {
         let gauge = Gauge::new(name, help)?;
         gauge.set(value);
         registry.register(Box::new(gauge))?;
@@ -35,7 +36,7 @@ pub(crate) async fn page(store: &Store) -> anyhow::Result<String> {
     Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
 }
 
-async fn gauges(store: &Store) -> Vec<(&'static str, &'static str, f64)> {
+async fn gauges(store: &Store, tls: Option<&Tls>) -> Vec<(&'static str, &'static str, f64)> {
     let (replica, reports) = (store.replica(), store.reports().await);
     let (progress, voters, reader) = (replica.progress(), replica.voters(), store.peek());
     let leads = replica.leadership().is_some_and(|leadership| leadership.node == replica.id());
@@ -60,6 +61,11 @@ async fn gauges(store: &Store) -> Vec<(&'static str, &'static str, f64)> {
         ("disk_free_bytes", "The room on the data directory's disk.", condition.free_bytes as f64),
         ("disk_low", "Whether that is less than the reserve.", condition.is_disk_low.into()),
         ("disk_full", "Whether writes that add data are refused.", store.is_disk_full().into()),
+        (
+            "certificate_expiry_timestamp_seconds",
+            "When its certificate expires. It is infinite without TLS.",
+            tls.map_or(f64::INFINITY, |tls| tls.current().expiry.as_secs_f64()),
+        ),
         ("history_bytes", "The size of history, before compression.", reader.history_bytes() as f64),
         (
             "backup_configured",

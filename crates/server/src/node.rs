@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::AgreedClock;
 use crate::grpc::Failure;
-use crate::{Config, watch};
+use crate::{Config, scrub, watch};
 
 const NOT_VALID: &str = "the token is not valid";
 
@@ -186,8 +186,9 @@ impl Node {
 
     async fn start(&self, directory: &DataDirectory, identity: Identity) -> anyhow::Result<()> {
         tracing::info!(cluster = identity.cluster, node = identity.node, "starting");
+        let engine = Arc::new(blocking::run(|| RocksEngine::open(&directory.state_path()))?);
         let environment = Environment {
-            engine: Arc::new(blocking::run(|| RocksEngine::open(&directory.state_path()))?),
+            engine: engine.clone(),
             transport: self.transport.clone(),
             clock: self.clock.clone(),
             seed: rand::random(),
@@ -199,6 +200,9 @@ impl Node {
         let store = Store::start(directory.storage()?, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
         tokio::spawn(act_outside(store.clone(), self.config.backup_key.clone()));
+        let (scrubbing, storage_error) =
+            (scrub::run(engine, self.config.scrub_interval), self.storage_error.clone());
+        tokio::spawn(async move { storage_error.set(format!("{}; {REBUILD_ADVICE}", scrubbing.await)) });
         _ = self.store.set(store);
         Ok(())
     }

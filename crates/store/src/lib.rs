@@ -61,6 +61,6 @@ pub use request::{DEADLINE_HORIZON, Receipt, Request};
 pub use schema::{Column, Declared, Index, Sequence, Table, TableSpec, Type};
 pub use store::{Consistency, Store};
 pub use system::{FEATURE_LEVEL, SYSTEM_SCHEMA};
-pub use transaction::{Isolation, Transaction, Values};
+pub use transaction::{Isolation, SPANS, Transaction, Values};
 pub use users::{Role, User};
 pub use value::{PAYLOAD_BYTES_MAX, Value};

@@ -19,10 +19,12 @@ use tonic::server::Grpc;
 use tonic::{Request, Response, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
+use tracing::Instrument;
 
 use super::users::CLUSTER_USER;
 use super::{Answer, Failure};
 use crate::node::{Node, check_role};
+use crate::telemetry::span_of_call;
 
 /// A page of a list, or a message of the change feed, stops growing at this size.
 pub(super) const PAGE_BYTES: usize = 512 << 10;
@@ -132,7 +134,10 @@ impl Router {
                     Credential::ClusterSecret => node.check_secret(token).map(|()| None),
                 };
                 Ok(match user {
-                    Ok(user) => serve(Call { node, user }, request).await,
+                    Ok(user) => {
+                        let span = span_of_call(path, request.headers());
+                        serve(Call { node, user }, request).instrument(span).await
+                    }
                     Err(failure) => failure.into_status(&node).into_http(),
                 })
             }

@@ -276,6 +276,23 @@ impl RocksEngine {
         Ok(engine)
     }
 
+    /// Reads a page from `start` on, which checks its blocks' checksums, and returns where the next begins.
+    pub fn check_page(&self, space: Space, start: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let (database, mut options) = (self.database(), ReadOptions::default());
+        options.fill_cache(false);
+        let mut iterator = database.db.raw_iterator_cf_opt(database.family(space), options);
+        iterator.seek(start);
+        let mut bytes = 0;
+        while let Some((key, value)) = iterator.pair()? {
+            if bytes >= PAGE_BYTES_MAX {
+                return Ok(Some(key.to_vec()));
+            }
+            bytes += key.len() + value.len();
+            iterator.next();
+        }
+        Ok(None)
+    }
+
     /// Makes the contents durable.
     pub(crate) fn flush(&self) -> io::Result<()> {
         let database = self.database();

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use dolmen_raft::{COMMAND_BYTES_MAX, codec};
+use tracing::{Instrument, field, info_span};
 
-use super::Transaction;
+use super::{SPANS, Transaction};
 use crate::command::{Command, Commit, Condition, Outcome, Piece, RowWrite, Staged, Writes};
 use crate::protocol::{Answer, Ask};
 use crate::record::{self, Cells};
@@ -31,7 +32,12 @@ impl Transaction {
             return Ok(Receipt { revision: self.view.state.revision, reply });
         }
         let start = tokio::time::Instant::now();
-        let committed = self.try_commit(request, reply).await;
+        let span = info_span!(target: SPANS, parent: &self.span, "commit", revision = field::Empty, otel.status_code = field::Empty);
+        let committed = self.try_commit(request, reply).instrument(span.clone()).await;
+        match &committed {
+            Ok(receipt) => span.record("revision", receipt.revision as i64),
+            Err(_) => span.record("otel.status_code", "error"),
+        };
         let counters = &self.node.counters;
         counters.commit_seconds.observe(start.elapsed().as_secs_f64());
         match &committed {

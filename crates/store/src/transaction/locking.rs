@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering;
 
 use dolmen_raft::Leadership;
+use tracing::{Instrument, info_span};
 
-use super::Transaction;
+use super::{SPANS, Transaction};
 use crate::command::Condition;
 use crate::leader::locks::{Lock, Mode};
 use crate::protocol::{Answer, Ask, Claim};
@@ -133,8 +134,12 @@ impl Transaction {
         self.failure = Some(Error::LocksLost);
         self.needs_release = true;
         let open = self.open.clone();
-        let acquired =
-            open.ended.run_until_cancelled(self.try_acquire(locks)).await.unwrap_or(Err(Error::Ended));
+        let span = info_span!(target: SPANS, parent: &self.span, "lock", locks = locks.len() as i64);
+        let acquired = open
+            .ended
+            .run_until_cancelled(self.try_acquire(locks).instrument(span))
+            .await
+            .unwrap_or(Err(Error::Ended));
         self.failure = None;
         self.fail_on(acquired)
     }

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dolmen_raft::Leadership;
+use tracing::{Instrument, Span, field, info_span};
 
 pub use self::rows::Values;
 use crate::activity::{self, Open};
@@ -24,6 +25,9 @@ use crate::node::Node;
 use crate::read::{OwnWrites, View};
 use crate::schema::{IndexId, TableId};
 use crate::{Actor, Cursor, Error, Query, Reader, Result, Table};
+
+/// The `tracing` target of the spans that are sent to a collector.
+pub const SPANS: &str = "dolmen_spans";
 
 /// How long one request waits for locks, unless its transaction says otherwise.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,6 +48,7 @@ pub struct Transaction {
     id: TransactionId,
     /// Its actor and its locks, which the node also shows to operators and to a new leader.
     open: Arc<Open>,
+    span: Span,
     /// The newest state that it has seen. It is at or past every grant.
     view: Arc<View>,
     /// Under repeatable read, the state that it reads.
@@ -89,12 +94,15 @@ impl Transaction {
     pub(crate) fn new(node: Arc<Node>, actor: Actor) -> Result<Transaction> {
         let id = node.new_transaction_id();
         let open = node.activity.register(id, actor)?;
+        let Actor { user, interface } = &open.actor;
+        let span = info_span!(target: SPANS, "transaction", id = activity::name(id), user, interface, tables = field::Empty);
         let view = node.view();
         Ok(Transaction {
             conditions: vec![Condition::Catalog { changed_at: view.state.catalog_changed_at }],
             node,
             id,
             open,
+            span,
             view,
             snapshot: None,
             is_speculative: true,
@@ -141,7 +149,7 @@ impl Transaction {
         self.view = if own.is_some() && own == self.confirmed {
             self.node.view()
         } else {
-            self.node.barrier().await?
+            self.node.barrier().instrument(info_span!(target: SPANS, parent: &self.span, "barrier")).await?
         };
         self.confirmed = own;
         Ok(())
@@ -244,6 +252,12 @@ impl Transaction {
         self.open.ended.is_cancelled()
     }
 
+    /// Returns the names of the tables in which it has locks.
+    fn names_of_tables(&self) -> Vec<String> {
+        let latest = self.latest();
+        self.tables.keys().filter_map(|&id| Some(latest.definition(id)?.name.clone())).collect()
+    }
+
     fn check_alive(&self) -> Result<()> {
         if self.is_ended() {
             return Err(Error::Ended);
@@ -263,10 +277,6 @@ impl Drop for Transaction {
         let (age, locks) = (self.open.began.elapsed(), self.open.held.lock().count());
         if age >= self.node.slow && locks > 0 {
             self.node.counters.slow_transactions.fetch_add(1, Ordering::Relaxed);
-            let latest = self.latest();
-            let tables = Vec::from_iter(
-                self.tables.keys().filter_map(|&id| Some(latest.definition(id)?.name.clone())),
-            );
             let Actor { user, interface } = &self.open.actor;
             tracing::warn!(
                 id = activity::name(self.id),
@@ -274,9 +284,12 @@ impl Drop for Transaction {
                 user,
                 interface,
                 locks,
-                ?tables,
+                tables = ?self.names_of_tables(),
                 "a slow transaction has ended"
             );
+        }
+        if !self.span.is_disabled() {
+            self.span.record("tables", self.names_of_tables().join(", "));
         }
         if self.needs_release {
             self.node.release(self.id);

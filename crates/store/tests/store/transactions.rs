@@ -202,3 +202,17 @@ async fn history_over_its_budget_is_trimmed_but_for_its_last_day() {
     let reader = read(store).await;
     assert!(reader.history_bytes() > testing::HISTORY_BYTES && reader.trimmed().0 < revisions[2]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_refuses_more_transactions_than_its_limit_until_one_ends() {
+    let cluster = TestCluster::start(1).await;
+    let store = cluster.leader().await;
+    let table = items(store, "items").await;
+    let opening = (0..16_384).map(|_| store.begin(actor(), Isolation::ReadCommitted));
+    let mut open = futures::future::try_join_all(opening).await.unwrap();
+    let refused = store.begin(actor(), Isolation::ReadCommitted).await;
+    assert!(matches!(refused, Err(Error::Overloaded(_))));
+    open.pop();
+    put(store, &table, item(1, 1)).await;
+    assert_eq!(shelf_of(store, &table, 1).await, Some(1));
+}
