@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid chaos chaos-planted simulate fuzz lint bench bench-etcd bench-sql bench-compaction bench-backup
+.PHONY: run build test test-druid chaos chaos-planted soak simulate fuzz lint bench bench-etcd bench-sql bench-compaction bench-backup
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -34,6 +34,11 @@ chaos: build
 chaos-planted:
 	@scripts/setup build python go
 	PYTHONPATH=tests $(PYTHON)/python -m chaos.planted
+
+# Checks that an hour with every core busy causes no election.
+soak: build
+	@scripts/setup python
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m chaos.soak $(ARGS)
 
 # Runs ten thousand schedules on a simulated network, clock and disk.
 simulate:

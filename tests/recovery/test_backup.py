@@ -109,6 +109,14 @@ def test_an_encrypted_archive_needs_its_key(tmp_path):
         assert sql(new, "SELECT * FROM secrets") == [("Zq7-a-password-9xW",)]
 
 
+def test_a_restore_into_its_own_archive_is_refused(cluster, tmp_path):
+    cluster.run("backup", "create", tmp_path)
+    before = sorted(tmp_path.rglob("*"))
+    assert_refused(command("restore", tmp_path.as_uri(), "--data-dir", tmp_path / "a/b"), "is inside")
+    assert_refused(command("dev", "--restore", tmp_path, "--dir", tmp_path / "new"), "is inside")
+    assert sorted(tmp_path.rglob("*")) == before
+
+
 def test_a_damaged_archive_is_never_half_served(cluster, tmp_path):
     cluster.run("import", SAMPLE)
     cluster.run("backup", "create", tmp_path / "archive")

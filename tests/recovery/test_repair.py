@@ -23,6 +23,13 @@ def test_what_druid_wrote_has_no_problem(cluster):
     assert cluster.json("doctor")["problems"] == 0
 
 
+def test_a_slip_in_a_name_or_a_date_is_refused(cluster):
+    add_task(cluster, "task")
+    cluster.run("doctor", "--datasource", "orders")
+    cluster.refuses("datasource ordrs", "doctor", "--datasource", "ordrs")
+    cluster.refuses("in the future", "prune", "audit", "--older-than", "2999-01-01", "--yes")
+
+
 def test_each_fault_is_found_and_the_safe_fixes_can_be_undone(cluster):
     half = {"type": "numbered", "partitionNum": 0, "partitions": 2}
     publish(cluster, segment(1), segment(2), segment(3, shardSpec=half), segment(5))

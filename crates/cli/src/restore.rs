@@ -8,6 +8,7 @@ use dolmen_backup::{Archive, Point, Progress};
 use dolmen_model::Instant;
 use dolmen_raft::{DataDirectory, Origin, blocking};
 use serde_json::json;
+use url::Url;
 
 use crate::backup::{self, KeyFile};
 use crate::output::{self, Format};
@@ -43,6 +44,7 @@ pub struct Options {
 
 impl Restore {
     pub async fn run(self) -> anyhow::Result<()> {
+        check_outside(&self.data_dir, &self.source)?;
         let origin = self.options.restore(&self.source, &self.data_dir).await?;
         if self.output == Format::Json {
             let time = Instant::from_millis(origin.time_ms).to_string();
@@ -89,14 +91,20 @@ impl Options {
             self.to.is_none() && self.from_base.is_none(),
             "a node has one state, so --to and --from-base need a backup"
         );
-        ensure!(
-            survivor.canonicalize().ok() != data_dir.canonicalize().ok(),
-            "restore a node into another directory than its own"
-        );
         let (survivor, seed) = (DataDirectory::open(survivor)?, DataDirectory::open(data_dir)?);
         eprintln!(
             "warning: what the other nodes acknowledged while this one was behind or cut off is not in it"
         );
         Ok(blocking::run(|| dolmen_store::replay::seed_from(&survivor, &seed))?)
     }
+}
+
+/// Checks that filling a directory, which may not exist yet, writes nothing into the source of a restore.
+pub fn check_outside(directory: &Path, source: &str) -> anyhow::Result<()> {
+    let place = Url::parse(&backup::url(source)?).ok().filter(|url| url.scheme() == "file");
+    let place = place.and_then(|url| url.to_file_path().ok()?.canonicalize().ok());
+    let nearest = std::path::absolute(directory)?.ancestors().find_map(|it| it.canonicalize().ok());
+    let is_inside = nearest.zip(place).is_some_and(|(nearest, place)| nearest.starts_with(place));
+    ensure!(!is_inside, "{} is inside {source}; restore into another directory", directory.display());
+    Ok(())
 }

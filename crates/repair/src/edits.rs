@@ -138,6 +138,16 @@ impl Names {
 /// A client's clock may be this far ahead.
 const CLOCK_SKEW_MS: i64 = 60_000;
 
+/// Refuses a time that has not come, which is usually one in another zone.
+pub(crate) fn check_past(time: Instant, reader: &Reader) -> Result<()> {
+    if time.millis() > SystemClock.now_ms().max(reader.time_ms()) + CLOCK_SKEW_MS {
+        return Err(Error::Invalid(format!(
+            "{time} is in the future; a time is in UTC unless it has an offset"
+        )));
+    }
+    Ok(())
+}
+
 /// A point in history.
 #[derive(Clone, Copy)]
 pub(crate) enum Point {
@@ -162,14 +172,11 @@ impl Point {
                 "the last revision is {}, not {revision}; an age needs a unit, as in 30m",
                 reader.revision()
             ))),
-            Point::Time(time_ms) if time_ms > SystemClock.now_ms().max(reader.time_ms()) + CLOCK_SKEW_MS => {
-                Err(Error::Invalid(format!(
-                    "{} is in the future; a time is in UTC unless it has an offset",
-                    Instant::from_millis(time_ms)
-                )))
-            }
             Point::Revision(revision) => Ok(revision),
-            Point::Time(time_ms) => Ok(reader.first_revision_at(time_ms)?),
+            Point::Time(time_ms) => {
+                check_past(Instant::from_millis(time_ms), reader)?;
+                Ok(reader.first_revision_at(time_ms)?)
+            }
         }
     }
 

@@ -10,12 +10,13 @@ use dolmen_proto::{PruneRequest, PruneResponse};
 use dolmen_store::{Query, Reader, Row, Transaction};
 use serde_json::json;
 
-use crate::edits::is_of;
+use crate::edits::{check_past, is_of};
 
 /// Prunes one kind of row, or only counts.
 pub async fn prune(transaction: &mut Transaction, request: &PruneRequest) -> Result<PruneResponse> {
     let before = input::required("before", &request.before)?.parse()?;
     let reader = transaction.reader().await?;
+    check_past(before, &reader)?;
     let mut pruning =
         Pruning { transaction, reader: reader.clone(), request, before, response: Default::default() };
     match request.kind.as_str() {

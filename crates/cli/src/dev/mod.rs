@@ -52,6 +52,7 @@ pub struct Dev {
 impl Dev {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut stop = pin!(stop_signal()?);
+        self.source.iter().try_for_each(|source| restore::check_outside(&self.dir, source))?;
         let shown = self.dir.display();
         DirBuilder::new()
             .recursive(true)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use dolmen_druid::{Error, Listing, Result, input, tables, values};
 use dolmen_model::Instant;
-use dolmen_model::layout::TableLayout;
+use dolmen_model::layout::{TABLES, TableLayout};
 use dolmen_proto::{DiagnoseRequest, DiagnoseResponse, Finding};
 use dolmen_store::{Query, Reader, Row, Table, Transaction, Values};
 use serde_json::json;
@@ -67,6 +67,7 @@ pub async fn diagnose(transaction: &mut Transaction, request: &DiagnoseRequest) 
     let (reader, now) = (transaction.reader().await?, input::now(transaction));
     let mut examination =
         Examination { reader, request, now, response: Default::default(), fixes: Vec::new() };
+    examination.check_datasource_exists()?;
     let datasources = segments::check(&mut examination)?;
     others::check(&mut examination, &datasources)?;
     others::check_serials(&mut examination, transaction).await?;
@@ -95,6 +96,17 @@ impl Examination<'_> {
         let datasource = self.request.datasource.clone();
         let rows = tables::list(&self.reader, layout, Query::with_payloads, Ok)?;
         Ok(Box::new(rows.filter(move |row| row.as_ref().map_or(true, |row| is_of(row, &datasource)))))
+    }
+
+    /// Refuses a name that no row has, so that a slip is not taken for a healthy datasource.
+    fn check_datasource_exists(&self) -> Result<()> {
+        let datasource = &self.request.datasource;
+        for layout in TABLES {
+            if datasource.is_empty() || self.rows(layout)?.next().transpose()?.is_some() {
+                return Ok(());
+            }
+        }
+        Err(Error::NotFound(format!("datasource {datasource}")))
     }
 
     /// Records a finding, and returns whether its check was asked for.
