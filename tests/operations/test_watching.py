@@ -69,6 +69,8 @@ def test_damage_that_no_client_reads_is_found():
         c.start("--scrub-interval", "1s")
         eventually(lambda: not c.runs())
         assert re.search(f"{largest.name}.*cluster replace", c.log.read_text())
+        c.start()
+        eventually(lambda: "stays down" in c.log.read_text())
         assert sql(a.url(), "SELECT count(DISTINCT payload) FROM t") == [(3000,)]
 
 

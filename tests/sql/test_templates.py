@@ -1,7 +1,6 @@
 """Compaction templates, through the commands and through SQL."""
 
 import json
-import subprocess
 
 import psycopg
 import pytest
@@ -35,8 +34,7 @@ def test_a_template_is_shared_followed_and_read(cluster):
         assert cluster.json("compaction", "template", "list")[0]["used_by"] == ["a", "b"]
 
         for name in "a", "b":
-            with pytest.raises(subprocess.CalledProcessError):
-                cluster.run("compaction", "template", "delete", "oldData")
+            cluster.refuses("is in use", "compaction", "template", "delete", "oldData")
             cluster.run("compaction", "terminate", name)
         cluster.run("compaction", "template", "delete", "oldData")
         with pytest.raises(psycopg.errors.UndefinedTable):

@@ -173,6 +173,7 @@ fn run() -> anyhow::Result<()> {
     // each other less.
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.max_blocking_threads(dolmen_server::BLOCKING_THREADS_MAX);
     let runtime = runtime.enable_all().worker_threads(workers).thread_stack_size(STACK_BYTES).build()?;
     let result = runtime.block_on(command.run());
     // Dropping the runtime would wait for threads that read a file or a pipe.

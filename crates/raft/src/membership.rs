@@ -103,10 +103,22 @@ impl Replica {
         nodes.map(|(&id, node)| (id, self.peers.address(id, &node.addr).to_owned())).collect()
     }
 
-    /// Returns the members that are known to be committed, at the addresses that the cluster has recorded.
-    pub fn recorded_members(&self) -> Members {
-        let membership = self.raft.metrics().borrow_watched().committed_membership_config.clone();
-        membership.membership().nodes().map(|(&id, node)| (id, node.addr.clone())).collect()
+    /// Returns the members that are known to be committed, at the addresses that the cluster has recorded, and a
+    /// revision that they are at least as new as.
+    pub fn recorded_members(&self) -> (u64, Members) {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let nodes = metrics.committed_membership_config.membership().nodes();
+        (
+            metrics.last_applied.map_or(0, |id| id.index),
+            nodes.map(|(&id, node)| (id, node.addr.clone())).collect(),
+        )
+    }
+
+    /// Returns whether a revision is past all that this node has heard of.
+    pub fn has_missed(&self, revision: u64) -> std::io::Result<bool> {
+        // Raft knows of a snapshot before the log does, and at a start the log knows first.
+        let known = self.raft.metrics().borrow_watched().last_log_index;
+        Ok(revision > self.last_entry()?.1.max(known.unwrap_or(0)))
     }
 
     /// Returns the members that vote. The others are learners.

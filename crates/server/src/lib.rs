@@ -29,6 +29,10 @@ pub use self::telemetry::Telemetry;
 /// How long a node that is stopping lets calls and transactions finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What the runtime must allow. Each session and call can block a thread, and if they took them all, none would be
+/// left to run the network and the timers that they wait for.
+pub const BLOCKING_THREADS_MAX: usize = port::CONNECTIONS_MAX + grpc::CALLS_MAX + 512;
+
 /// Why a node has ended, if it has not failed.
 #[derive(PartialEq, Eq)]
 pub enum Ending {
@@ -46,19 +50,19 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let (grpc, peer, http) =
         (bind(config.listen).await?, bind(config.peer_listen).await?, bind(config.http_listen).await?);
     let sql = bind(config.sql_listen).await?;
-    let tls = || config.tls.clone();
+    let (tls, room) = (|| config.tls.clone(), port::connections_max());
     tls().map(|tls| tokio::spawn(watch::certificates(tls)));
 
-    let peer = Port::new(peer, tls(), |keys| &keys.peer).incoming();
+    let peer = Port::new(peer, room, tls(), |keys| &keys.peer).incoming();
     let mut peers =
         tokio::spawn(server_builder().serve_with_incoming(node.peer_endpoint.routes().prepare(), peer));
     node.resume().await?;
     let (grpc, service) =
-        (Port::new(grpc, tls(), |keys| &keys.grpc).incoming(), grpc::service(node.clone()).await?);
+        (Port::new(grpc, room, tls(), |keys| &keys.grpc).incoming(), grpc::service(node.clone()).await?);
     let stopping = node.stopping.clone().cancelled_owned();
     let mut clients = tokio::spawn(server_builder().serve_with_incoming_shutdown(service, grpc, stopping));
-    let mut pages = tokio::spawn(http::serve(node.clone(), Port::new(http, tls(), |keys| &keys.plain)));
-    let mut sessions = tokio::spawn(node.sql().serve(sql));
+    let mut pages = tokio::spawn(http::serve(node.clone(), Port::new(http, room, tls(), |keys| &keys.plain)));
+    let mut sessions = tokio::spawn(node.sql(room).serve(sql));
     tracing::info!(sql = %config.sql_listen, grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 
     let ending = tokio::select! {

@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::AgreedClock;
-use crate::grpc::Failure;
+use crate::grpc::{Admission, Failure};
 use crate::{Config, scrub, watch};
 
 const NOT_VALID: &str = "the token is not valid";
@@ -35,7 +35,9 @@ pub(crate) struct Node {
     /// Locked while the node is enrolled.
     pub directory: Mutex<DataDirectory>,
     pub clock: Arc<AgreedClock>,
+    pub admission: Admission,
     transport: Arc<GrpcTransport>,
+    engine: SetOnce<Arc<RocksEngine>>,
     store: Arc<SetOnce<Store>>,
     storage_error: Arc<SetOnce<String>>,
 }
@@ -55,6 +57,8 @@ impl Node {
             transport: Arc::new(GrpcTransport::new(config.cluster_secret.clone(), config.tls.clone())),
             stopping: CancellationToken::new(),
             clock: Arc::new(AgreedClock::new()),
+            admission: Admission::default(),
+            engine: SetOnce::new(),
             store: Arc::default(),
             storage_error: Arc::default(),
             config,
@@ -200,19 +204,18 @@ impl Node {
         let store = Store::start(directory.storage()?, identity, environment).await?;
         self.peer_endpoint.listen(store.listener());
         tokio::spawn(act_outside(store.clone(), self.config.backup_key.clone()));
-        let (scrubbing, storage_error) =
-            (scrub::run(engine, self.config.scrub_interval), self.storage_error.clone());
-        tokio::spawn(async move { storage_error.set(format!("{}; {REBUILD_ADVICE}", scrubbing.await)) });
+        _ = self.engine.set(engine);
         _ = self.store.set(store);
         Ok(())
     }
 
     /// Returns the server for the SQL port.
-    pub fn sql(&self) -> dolmen_sql::Server {
+    pub fn sql(&self, connections_max: usize) -> dolmen_sql::Server {
         let (store, storage_error) = (self.store.clone(), self.storage_error.clone());
         dolmen_sql::Server::new(
             dolmen_sql::Host { store, storage_error, stopping: self.stopping.clone() },
             self.config.tls.clone(),
+            connections_max,
         )
     }
 
@@ -273,7 +276,11 @@ impl Node {
     pub async fn failure(self: Arc<Self>) -> String {
         let store = self.store.wait().await;
         let watching = async {
-            let cause = tokio::spawn(watch::cluster(self.clone(), store.clone())).await??;
+            let engine = self.engine.wait().await.clone();
+            let cause = tokio::select! {
+                cause = tokio::spawn(watch::cluster(self.clone(), store.clone())) => cause??,
+                cause = tokio::spawn(scrub::run(engine, self.config.scrub_interval)) => cause??,
+            };
             self.directory.lock().await.mark_damaged(&cause)?;
             std::io::Result::Ok(format!("{cause}; {REBUILD_ADVICE}"))
         };

@@ -14,13 +14,16 @@ const FIRST_WAIT_MAX: Duration = Duration::from_secs(3600);
 /// The pause after each page of 1 MiB.
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// Runs until it cannot read something.
-pub(crate) async fn run(engine: Arc<RocksEngine>, interval: Duration) -> io::Error {
+/// Runs until it finds damage, and then returns what that is.
+pub(crate) async fn run(engine: Arc<RocksEngine>, interval: Duration) -> io::Result<String> {
     sleep(interval.min(FIRST_WAIT_MAX)).await;
     loop {
         let start = Instant::now();
-        if let Err(error) = pass(&engine).await {
-            return error;
+        match pass(&engine).await {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Ok(format!("a file is damaged: {error}"));
+            }
+            passed => passed?,
         }
         tracing::info!(seconds = start.elapsed().as_secs(), "the state has been read back, and is sound");
         sleep(interval).await;
@@ -28,10 +31,11 @@ pub(crate) async fn run(engine: Arc<RocksEngine>, interval: Duration) -> io::Err
 }
 
 async fn pass(engine: &RocksEngine) -> io::Result<()> {
+    let files = blocking::run(|| engine.files())?;
     for space in Space::ALL {
         let mut next = Some(Vec::new());
         while let Some(start) = next {
-            next = blocking::run(|| engine.check_page(space, &start))?;
+            next = blocking::run(|| files.check_page(space, &start))?;
             sleep(PAUSE).await;
         }
     }

@@ -38,8 +38,9 @@ impl Telemetry {
         let traces = provider.as_ref().map(|provider| {
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("dolmen"));
             let layer = layer.with_location(false).with_threads(false).with_tracked_inactivity(false);
-            layer.with_target(false).with_filter(Targets::new().with_target(SPANS, Level::INFO))
+            layer.with_target(false)
         });
+        let traces = traces.with_filter(Targets::from_iter(collector.map(|_| (SPANS, Level::INFO))));
         // A span that no layer wants costs next to nothing.
         let log = log.with_filter(filter.add_directive(format!("{SPANS}=off").parse()?));
         tracing_subscriber::registry().with(log).with(traces).init();

@@ -37,7 +37,7 @@ pub(crate) struct Condition {
     /// What its own clock says, and how far that is ahead of the time that it uses.
     pub clock_ms: i64,
     pub skew_ms: i64,
-    /// The committed members, and a revision that it had applied before it looked them up.
+    /// A revision, and the committed members at that one or later.
     members: (u64, Vec<NodeId>),
     /// The revision at which another node was last found to have other rows.
     pub disputed_at: Option<u64>,
@@ -86,7 +86,7 @@ pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String>
         measure_disk(&node, &mut condition)?;
         condition.clock_ms = SystemClock.now_ms();
         condition.skew_ms = condition.clock_ms - store.now_ms();
-        let (revision, members) = (store.peek().revision(), replica.recorded_members());
+        let (revision, members) = replica.recorded_members();
         condition.members = (revision, members.keys().copied().collect());
         store.set_note(SUBJECT, codec::encode(&condition));
 
@@ -131,7 +131,7 @@ fn was_removed(store: &Store, reports: &Reports) -> io::Result<bool> {
     let (revision, members) = newest.unwrap_or_default();
     Ok(!members.is_empty()
         && !members.contains(&store.replica().id())
-        && revision > store.replica().last_entry()?.1)
+        && store.replica().has_missed(revision)?)
 }
 
 fn measure_disk(node: &Node, condition: &mut Condition) -> io::Result<()> {

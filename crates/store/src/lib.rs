@@ -49,7 +49,7 @@ mod value;
 pub use activity::OpenTransaction;
 pub use command::Actor;
 pub use counters::Counters;
-pub use engine::rocks::RocksEngine;
+pub use engine::rocks::{Files, RocksEngine};
 pub use engine::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};
 pub use environment::{Clock, Environment, Retention, SystemClock};
 pub use error::{Error, Result};

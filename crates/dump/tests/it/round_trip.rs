@@ -83,4 +83,16 @@ proptest! {
             prop_assert!(error.starts_with("d.sql:"), "{}", error);
         }
     }
+
+    #[test]
+    fn damage_to_an_export_never_panics(changes in vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
+        let mut file = b"\"one\",\"{\"\"a\"\":[1,\"\"b\"\"]}\"\r\ntwo,7B7D\n".to_vec();
+        prop_assert!(csv("druid_config.csv", &file).is_ok());
+        for (index, byte) in changes {
+            *index.get_mut(&mut file) = byte;
+        }
+        if let Err(error) = csv("druid_config.csv", file) {
+            prop_assert!(error.contains("druid_config.csv"), "{}", error);
+        }
+    }
 }

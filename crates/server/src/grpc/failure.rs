@@ -28,6 +28,8 @@ pub(crate) enum Failure {
     Unfounded,
     #[error("this node is stopping")]
     Stopping,
+    #[error("this node has {0} in progress, which is its limit")]
+    Overloaded(&'static str),
     #[error(transparent)]
     Operation(#[from] Error),
 }
@@ -52,6 +54,10 @@ impl Failure {
         if let Failure::Operation(Error::Store(error @ StoreError::Storage(_))) = &self {
             node.report_storage_error(error.to_string());
         }
+        self.status()
+    }
+
+    pub(super) fn status(&self) -> Status {
         let code = self.code();
         let mut status = Status::new(code, format!("{:.MESSAGE_CHARACTERS_MAX$}", self.to_string()));
         let outcome = if code == Code::Unknown { MAY_HAVE_HAPPENED } else { NOT_HAPPENED };
@@ -63,7 +69,11 @@ impl Failure {
         let error = match self {
             Failure::Unauthenticated(_) => return Code::Unauthenticated,
             Failure::Forbidden { .. } => return Code::PermissionDenied,
-            Failure::Empty | Failure::Seed | Failure::Unfounded | Failure::Stopping => {
+            Failure::Empty
+            | Failure::Seed
+            | Failure::Unfounded
+            | Failure::Stopping
+            | Failure::Overloaded(_) => {
                 return Code::Unavailable;
             }
             Failure::Operation(Error::Invalid(_)) => return Code::InvalidArgument,

@@ -1,5 +1,6 @@
 //! The gRPC port: which function answers each method.
 
+mod admission;
 mod backup;
 mod cluster;
 mod export;
@@ -30,6 +31,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tower::{Service, ServiceExt};
 
+pub(crate) use self::admission::{Admission, CALLS_MAX};
 pub(crate) use self::failure::Failure;
 use self::router::Router;
 pub(crate) use self::router::bearer_token;

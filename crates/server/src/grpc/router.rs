@@ -95,6 +95,29 @@ fn respond<T>(
     result.map_ok(Response::new).map_err(move |failure| failure.into_status(&node))
 }
 
+/// Serves a call, if its credential is right and the node has room for it.
+async fn admit_and_serve<F: Future<Output = http::Response<Body>>>(
+    node: Arc<Node>,
+    credential: Credential,
+    request: http::Request<Body>,
+    serve: impl Fn(Call, http::Request<Body>) -> F,
+) -> Result<http::Response<Body>, Failure> {
+    let (head, mut body) = request.into_parts();
+    let mut ticket = None;
+    // An admin must get through to a node that is overloaded.
+    if matches!(credential, Credential::Token(needed) if needed < Role::Admin) {
+        let admitted = node.admission.admit(body)?;
+        (ticket, body) = (Some(admitted.0), admitted.1);
+    }
+    let token = bearer_token(&head.headers);
+    let user = match credential {
+        Credential::Token(needed) => Some((node.authenticate(token, needed).await?, needed)),
+        Credential::ClusterSecret => node.check_secret(token).map(|()| None)?,
+    };
+    let response = serve(Call { node, user }, http::Request::from_parts(head, body)).await;
+    Ok(response.map(|body| ticket.into_iter().fold(body, |body, ticket| ticket.keep_with(body))))
+}
+
 pub(super) struct Router {
     handlers: HashMap<&'static str, Handler>,
     /// What the methods that are added next need.
@@ -122,26 +145,14 @@ impl Router {
         serve: impl Fn(Call, http::Request<Body>) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = http::Response<Body>> + Send,
+        F: Future<Output = http::Response<Body>> + Send + 'static,
     {
         let handler = move |node: Arc<Node>, request: http::Request<Body>| {
-            async move {
-                let token = bearer_token(request.headers());
-                let user = match credential {
-                    Credential::Token(needed) => {
-                        node.authenticate(token, needed).await.map(|user| Some((user, needed)))
-                    }
-                    Credential::ClusterSecret => node.check_secret(token).map(|()| None),
-                };
-                Ok(match user {
-                    Ok(user) => {
-                        let span = span_of_call(path, request.headers());
-                        serve(Call { node, user }, request).instrument(span).await
-                    }
-                    Err(failure) => failure.into_status(&node).into_http(),
-                })
-            }
-            .boxed()
+            let span = span_of_call(path, request.headers());
+            let answering = admit_and_serve(node.clone(), credential, request, serve).instrument(span);
+            answering
+                .map(move |it| Ok(it.unwrap_or_else(|failure| failure.into_status(&node).into_http())))
+                .boxed()
         };
         self.handlers.insert(path, Box::new(handler));
         self
@@ -153,7 +164,7 @@ impl Router {
         answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = Result<R::Response, Failure>> + Send,
+        F: Future<Output = Result<R::Response, Failure>> + Send + 'static,
     {
         self.add(R::PATH, credential, move |call, request| async move {
             let service = service_fn(|request: Request<R>| {
@@ -169,7 +180,7 @@ impl Router {
         answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = Result<R::Response, Failure>> + Send,
+        F: Future<Output = Result<R::Response, Failure>> + Send + 'static,
     {
         self.add_unary(Credential::Token(self.role), answer)
     }
@@ -180,7 +191,7 @@ impl Router {
         answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = Result<R::Response, Failure>> + Send,
+        F: Future<Output = Result<R::Response, Failure>> + Send + 'static,
     {
         self.add_unary(Credential::ClusterSecret, answer)
     }
@@ -191,7 +202,7 @@ impl Router {
         answer: impl Fn(Call, R) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = Result<Messages<R::Response>, Failure>> + Send,
+        F: Future<Output = Result<Messages<R::Response>, Failure>> + Send + 'static,
     {
         self.add(R::PATH, Credential::Token(self.role), move |call, request| async move {
             let service = service_fn(|request: Request<R>| {
@@ -212,7 +223,7 @@ impl Router {
         answer: impl Fn(Call, Streaming<R>) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Router
     where
-        F: Future<Output = Result<R::Response, Failure>> + Send,
+        F: Future<Output = Result<R::Response, Failure>> + Send + 'static,
     {
         self.add(R::PATH, Credential::Token(self.role), move |call, request| async move {
             let service = service_fn(|it: Request<Streaming<R>>| {

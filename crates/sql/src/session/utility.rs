@@ -34,6 +34,16 @@ fn lines(lines: Vec<String>, tag: &str) -> Result<Outcome> {
     Ok(Outcome::Rows(Results::of_rows(lines.into_iter().map(|line| vec![line.into()]).collect(), tag.into())))
 }
 
+/// How many named statements a session may have, and how many cursors.
+const NAMES_MAX: usize = 10_000;
+
+fn check_room(name: &str, count: usize, what: &str) -> Result<()> {
+    if !name.is_empty() && count >= NAMES_MAX {
+        fail!(PROGRAM_LIMIT_EXCEEDED, "this session has {NAMES_MAX} {what}, which is the limit; close some");
+    }
+    Ok(())
+}
+
 impl Session {
     pub(super) fn headings(
         &self,
@@ -77,6 +87,7 @@ impl Session {
         if !name.is_empty() && self.statements.contains_key(&name) {
             fail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
+        check_room(&name, self.statements.len(), "prepared statements")?;
         self.statements.insert(name, prepared);
         Ok(())
     }
@@ -85,6 +96,7 @@ impl Session {
         if !name.is_empty() && self.portals.contains_key(&name) {
             fail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
         }
+        check_room(&name, self.portals.len(), "cursors")?;
         self.portals.insert(name, portal);
         Ok(())
     }

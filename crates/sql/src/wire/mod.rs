@@ -19,8 +19,6 @@ use tokio_util::task::TaskTracker;
 pub use self::startup::{is_scram_verifier, scram_verifier};
 use crate::session::Shared;
 
-const CONNECTIONS_MAX: usize = 4096;
-
 /// What the server needs of its node.
 pub struct Host {
     /// Empty until the node belongs to a cluster.
@@ -42,15 +40,18 @@ pub struct Server {
 
 impl Server {
     /// Returns a server. With TLS, it refuses clients that do not use it.
-    pub fn new(host: Host, tls: Option<Tls>) -> Server {
-        Server { host, tls, room: Semaphore::new(CONNECTIONS_MAX), sessions: Mutex::default() }
+    pub fn new(host: Host, tls: Option<Tls>, connections_max: usize) -> Server {
+        Server { host, tls, room: Semaphore::new(connections_max), sessions: Mutex::default() }
     }
 
     /// Serves until the node is told to stop and every session has ended.
     pub async fn serve(self, listener: TcpListener) {
         let (server, connections) = (Arc::new(self), TaskTracker::new());
+        let sockets_max = 2 * server.room.available_permits();
         while let Some(accepted) = server.host.stopping.run_until_cancelled(listener.accept()).await {
             match accepted {
+                // Even telling a client that there is no room takes a file descriptor.
+                Ok(_) if connections.len() >= sockets_max => {}
                 Ok((stream, _)) => _ = connections.spawn(startup::serve(server.clone(), stream)),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an SQL connection");

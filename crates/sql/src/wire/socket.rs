@@ -13,6 +13,9 @@ const MESSAGE_BYTES_MAX: usize = 272 << 20;
 
 const BUFFER_BYTES: usize = 16 << 10;
 
+/// A buffer that has held more than this is let go of, so that idle sessions stay small.
+const KEPT_BYTES_MAX: usize = 1 << 20;
+
 /// The type and the length.
 const HEADER_BYTES: usize = 5;
 
@@ -66,7 +69,11 @@ impl Socket {
                     .try_for_each(|part| text::utf8(part).map(drop));
             }
         }
+        let before = self.input.len();
         let message = PgWireFrontendMessage::decode(&mut self.input, &self.context).map_err(violation)?;
+        if before - self.input.len() > KEPT_BYTES_MAX {
+            self.input = BytesMut::from(&self.input[..]);
+        }
         checked.and(Ok(message))
     }
 
@@ -127,7 +134,7 @@ impl Socket {
 
     /// Writes what has been sent. If it is dropped, it goes on where it was.
     pub async fn flush(&mut self) -> Result<()> {
-        let is_large = self.output.len() > 64 * BUFFER_BYTES;
+        let is_large = self.output.len() > KEPT_BYTES_MAX;
         self.stream.write_all_buf(&mut self.output).await?;
         if is_large {
             self.output = BytesMut::new();

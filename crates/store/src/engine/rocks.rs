@@ -22,6 +22,7 @@ use super::{Batch, Direction, Engine, KeyRange, Page, Snapshot, Space, Walk};
 use crate::error::damaged;
 
 const POINTER_FILE: &str = "CURRENT";
+const FILES_DIRECTORY: &str = "checked";
 const CACHE_BYTES: usize = 256 << 20;
 const MEMTABLE_BYTES: usize = 128 << 20;
 
@@ -110,6 +111,13 @@ impl Database {
     fn new(db: Result<DB, rocksdb::Error>, path: PathBuf) -> io::Result<Arc<Database>> {
         let db = db.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))?;
         Ok(Arc::new(Database { db, directory: Directory { path, is_obsolete: AtomicBool::new(false) } }))
+    }
+
+    /// Makes the contents durable, links their files into a new directory, and opens that for reading.
+    fn copy_to(&self, directory: &Path, cache: &Cache) -> io::Result<Arc<Database>> {
+        Checkpoint::new(&self.db).and_then(|it| it.create_checkpoint(directory)).map_err(io::Error::other)?;
+        let copy = DB::open_cf_descriptors_read_only(&Options::default(), directory, families(cache), false);
+        Database::new(copy, directory.into())
     }
 
     fn family(&self, space: Space) -> &ColumnFamily {
@@ -250,6 +258,29 @@ impl Walk for DBRawIterator<'_> {
     }
 }
 
+/// An engine's files at one moment, for checking them.
+pub struct Files(Arc<Database>);
+
+impl Files {
+    /// Reads a page from `start` on, and returns where the next begins. A wrong checksum is `InvalidData`.
+    pub fn check_page(&self, space: Space, start: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let mut iterator = self.0.db.raw_iterator_cf(self.0.family(space));
+        iterator.seek(start);
+        let mut bytes = 0;
+        while let Some((key, value)) = iterator.item() {
+            if bytes >= PAGE_BYTES_MAX {
+                return Ok(Some(key.to_vec()));
+            }
+            bytes += key.len() + value.len();
+            iterator.next();
+        }
+        iterator.status().map(|()| None).map_err(|error| match error.kind() {
+            ErrorKind::Corruption => io::Error::new(io::ErrorKind::InvalidData, error),
+            _ => io::Error::other(error),
+        })
+    }
+}
+
 /// The [`Engine`] that Dolmen runs on.
 pub struct RocksEngine {
     path: PathBuf,
@@ -269,28 +300,21 @@ impl RocksEngine {
         let engine = RocksEngine { path: path.into(), cache, current: RwLock::new((number, database)) };
         engine.point_to(number)?;
         for name in files::names(path)? {
-            if name.parse::<u64>().is_ok_and(|other| other != number) {
+            if name == FILES_DIRECTORY || name.parse::<u64>().is_ok_and(|other| other != number) {
                 files::discard(&path.join(name));
             }
         }
         Ok(engine)
     }
 
-    /// Reads a page from `start` on, which checks its blocks' checksums, and returns where the next begins.
-    pub fn check_page(&self, space: Space, start: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let (database, mut options) = (self.database(), ReadOptions::default());
-        options.fill_cache(false);
-        let mut iterator = database.db.raw_iterator_cf_opt(database.family(space), options);
-        iterator.seek(start);
-        let mut bytes = 0;
-        while let Some((key, value)) = iterator.pair()? {
-            if bytes >= PAGE_BYTES_MAX {
-                return Ok(Some(key.to_vec()));
-            }
-            bytes += key.len() + value.len();
-            iterator.next();
-        }
-        Ok(None)
+    /// Returns the files as they are now. Only one such view can be open.
+    pub fn files(&self) -> io::Result<Files> {
+        let path = self.path.join(FILES_DIRECTORY);
+        files::discard(&path);
+        // The engine's own cache would answer for the blocks that are read most.
+        let copy = self.database().copy_to(&path, &Cache::new_lru_cache(0))?;
+        copy.directory.is_obsolete.store(true, Ordering::Relaxed);
+        Ok(Files(copy))
     }
 
     /// Makes the contents durable.
@@ -326,13 +350,7 @@ impl Engine for RocksEngine {
     }
 
     fn checkpoint(&self, directory: &Path) -> io::Result<Arc<dyn Snapshot>> {
-        let database = self.database();
-        Checkpoint::new(&database.db)
-            .and_then(|it| it.create_checkpoint(directory))
-            .map_err(io::Error::other)?;
-        let copy =
-            DB::open_cf_descriptors_read_only(&Options::default(), directory, families(&self.cache), false);
-        Database::new(copy, directory.into()).map(snapshot_of)
+        self.database().copy_to(directory, &self.cache).map(snapshot_of)
     }
 
     fn install(&self, directory: &Path) -> io::Result<()> {

@@ -34,18 +34,20 @@ impl Transaction {
         let start = tokio::time::Instant::now();
         let span = info_span!(target: SPANS, parent: &self.span, "commit", revision = field::Empty, otel.status_code = field::Empty);
         let committed = self.try_commit(request, reply).instrument(span.clone()).await;
-        match &committed {
-            Ok(receipt) => span.record("revision", receipt.revision as i64),
-            Err(_) => span.record("otel.status_code", "error"),
-        };
         let counters = &self.node.counters;
         counters.commit_seconds.observe(start.elapsed().as_secs_f64());
-        match &committed {
-            Ok(_) => counters.commits.fetch_add(1, Ordering::Relaxed),
-            Err(Error::OutcomeUnknown(_)) => counters.unknown_commits.fetch_add(1, Ordering::Relaxed),
-            Err(error) if self.is_speculative && error.is_race() => 0,
-            Err(_) => counters.failed_commits.fetch_add(1, Ordering::Relaxed),
+        let (counter, status) = match &committed {
+            Ok(receipt) => {
+                span.record("revision", receipt.revision as i64);
+                (&counters.commits, "ok")
+            }
+            Err(Error::OutcomeUnknown(_)) => (&counters.unknown_commits, "error"),
+            // It is tried again.
+            Err(error) if self.is_speculative && error.is_race() => return committed,
+            Err(_) => (&counters.failed_commits, "error"),
         };
+        counter.fetch_add(1, Ordering::Relaxed);
+        span.record("otel.status_code", status);
         committed
     }
 
