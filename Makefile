@@ -18,7 +18,7 @@ build:
 test:
 	@scripts/setup build python postgres mariadb s3 promtool go
 	$(CARGO) test --locked --workspace
-	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) tests --ignore tests/druid
+	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) --numprocesses 2 tests --ignore tests/druid
 
 # Runs real Druid. ARGS go to pytest.
 test-druid: build

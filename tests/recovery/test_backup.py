@@ -78,14 +78,14 @@ def test_a_restored_cluster_is_a_new_one_that_leaves_the_world_alone(cluster, tm
             new.refuses("the token is not valid", "table", "list", "--token", old[1])
             assert (backup(new)["state"], metrics(new)) == ("suspended", [0, 0])
             assert new.json("compaction", "jobs")["jobs"] == []
-            assert "suspended" in new.run("compaction", "list").lower()
+            eventually(lambda: "suspended" in new.run("compaction", "list"))
             new.refuses("holds the backup of another cluster", "backup", "start", tmp_path.as_uri())
             new.refuses("holds the backup of another cluster", "backup", "create", tmp_path.as_uri())
             new.run("audit", "list")
     with restored(tmp_path) as new:
         new.run("undo", "--since", good_revision + 1, "--yes")
         assert len(contents(new)["druid_segments"]) == len(good["druid_segments"])
-        assert "suspended" in new.run("compaction", "list").lower()
+        eventually(lambda: "suspended" in new.run("compaction", "list"))
     assert files(tmp_path) == archive
     assert_refused(
         command("dev", "--dir", cluster.directory, "--restore", tmp_path), "already holds a cluster"
