@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag dolmen .
-FROM rust:1-bookworm AS build
+FROM rust:1.100-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev
 COPY . /source
 RUN cargo install --locked --path /source/crates/cli --root /usr/local

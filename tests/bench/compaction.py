@@ -89,7 +89,7 @@ def dolmen_round(spec, file):
 def druid_rounds(spec, file, rounds):
     source = Path(__file__).with_name("Planner.java")
     classes = jars.build("planner", jars.pom("37.0.0"), [source])
-    command = ["java", "-Xmx4g", "-Duser.timezone=UTC", "-Dlog4j2.level=OFF", "-cp", classes]
+    command = [jars.DRUID_JAVA, "-Xmx4g", "-Duser.timezone=UTC", "-Dlog4j2.level=OFF", "-cp", classes]
     command += ["org.apache.druid.indexing.compact.Planner", spec, file, NOW.isoformat(), str(rounds + 1)]
     # The first round warms the JVM up.
     return [tuple(map(float, line.split())) for line in subprocess.check_output(command).splitlines()[1:]]

@@ -50,7 +50,7 @@ def poll(query, url, clients, seconds):
     command = [
         "java",
         "-cp",
-        jars.driver("42.7.2"),
+        jars.driver("42.7.15"),
         HERE / "Poll.java",
         jdbc,
         str(clients),

@@ -37,7 +37,7 @@ CREATE TABLE transfers (name text, gains int, loses int)
 
 def build_tools(directory):
     generate(directory)
-    shim = ["cc", "-shared", "-fPIC", "-O2", "-Wall", "-Werror", HERE / "shim.c", "-ldl"]
+    shim = ["cc", "-std=c23", "-shared", "-fPIC", "-O2", "-Wall", "-Werror", HERE / "shim.c", "-ldl"]
     subprocess.run([*shim, "-o", directory / "shim.so"], check=True)
     subprocess.run(
         ["go", "build", "-buildvcs=false", "-o", directory / "checker"], cwd=HERE / "checker", check=True

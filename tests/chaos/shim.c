@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define NEXT(name) \
-  static __typeof__(name) *next; \
+  static typeof(name) *next; \
   if (!next) next = dlsym(RTLD_NEXT, #name)
 
 // The file that the test changes while the node runs.
@@ -25,9 +25,9 @@ struct controls {
 static struct controls none;
 static volatile struct controls *controls = &none;
 
-__attribute__((constructor)) static void attach(void) {
+[[gnu::constructor]] static void attach() {
   int file = open(getenv("CHAOS_CONTROLS"), O_RDONLY | O_CLOEXEC);
-  controls = mmap(NULL, sizeof none, PROT_READ, MAP_SHARED, file, 0);
+  controls = mmap(nullptr, sizeof none, PROT_READ, MAP_SHARED, file, 0);
   if (controls == MAP_FAILED) abort();
   close(file);
 }

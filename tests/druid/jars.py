@@ -10,6 +10,8 @@ from pathlib import Path
 from servers import CACHE
 
 JAVA = Path(__file__).resolve().with_name("java")
+# Druid 25 to 33 run on no Java later than 17. Programs that need only pgjdbc use the default one.
+DRUID_JAVA, DRUID_JAVAC = CACHE / "jdk-17/java", CACHE / "jdk-17/javac"
 
 # Druid release -> release of its PostgreSQL extension, or None where java/glue stands in for it.
 EXTENSION = {"37.0.0": None, "33.0.0": None, "28.0.0": "29.0.0", "25.0.0": "25.0.0"}
@@ -59,13 +61,13 @@ def build(name, project, sources=(), generated=()):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (home / "ready").exists():
             write(home / "pom.xml", project)
-            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
             options = ["-B", "-q", "-gs", JAVA / "settings.xml", "-DoutputDirectory=lib"]
             subprocess.run(["mvn", *options, goal], cwd=home, check=True)
             files = [*sources, *(write(home / path, text) for path, text in generated)]
             if java := [path for path in files if path.suffix == ".java"]:
                 subprocess.run(
-                    ["javac", "-proc:none", "-cp", "lib/*", "-d", "classes", *java], cwd=home, check=True
+                    [DRUID_JAVAC, "-proc:none", "-cp", "lib/*", "-d", "classes", *java], cwd=home, check=True
                 )
             write(home / "ready", "")
     return os.pathsep.join([str(home / "classes"), str(home / "lib" / "*")])

@@ -154,7 +154,7 @@ class Druid:
         with open(self.work / f"{name}.log", "ab") as log:
             self.running[name] = subprocess.Popen(
                 [
-                    "java",
+                    jars.DRUID_JAVA,
                     f"-Xmx{HEAP_MB[name]}m",
                     *JVM,
                     f"-Djava.io.tmpdir={folder / 'tmp'}",

@@ -26,8 +26,8 @@ func main() {
 		log.Fatal(err)
 	}
 	register := porcupine.Model{
-		Init: func() interface{} { return history.First },
-		Step: func(value, input, _ interface{}) (bool, interface{}) {
+		Init: func() any { return history.First },
+		Step: func(value, input, _ any) (bool, any) {
 			it := input.(operation)
 			isPossible := it.Expected == "" || it.Expected == value
 			if it.Written == "" {
