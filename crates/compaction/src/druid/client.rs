@@ -22,13 +22,15 @@ pub(super) struct Fault {
     pub cause: String,
     /// The status of a refusal. Without one, the call may have taken effect.
     pub refusal: Option<StatusCode>,
+    /// Whether Druid itself has said that it has no such task.
+    lacks_task: bool,
 }
 
 type Result<T> = std::result::Result<T, Fault>;
 
 impl Fault {
     fn doubt(cause: String) -> Fault {
-        Fault { cause, refusal: None }
+        Fault { cause, refusal: None, lacks_task: false }
     }
 
     fn is_not_found(&self) -> bool {
@@ -122,11 +124,8 @@ impl Client {
             }
             let json = json.unwrap_or_default();
             // Druid has two ways to say that it lacks a task. Any other 404, such as a proxy's, says nothing of one.
-            if status == StatusCode::NOT_FOUND
-                && (json["task"].is_string() || text.starts_with("Cannot find any task"))
-            {
-                return Ok(json!({"is_unknown": true}));
-            }
+            let lacks_task = status == StatusCode::NOT_FOUND
+                && (json["task"].is_string() || text.starts_with("Cannot find any task"));
             let message = [&json["errorMessage"], &json["error"]["errorMessage"], &json["error"]]
                 .into_iter()
                 .find_map(Value::as_str);
@@ -134,7 +133,7 @@ impl Client {
                 "{url} answers {status}{}",
                 message.map(|it| format!(": {it:.1000}")).unwrap_or_default()
             );
-            return Err(Fault { cause, refusal: status.is_client_error().then_some(status) });
+            return Err(Fault { cause, refusal: status.is_client_error().then_some(status), lacks_task });
         }
         Err(Fault::doubt(format!("{url} redirects again and again")))
     }
@@ -148,7 +147,7 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Value> {
         let cause = "no Broker is set (`dolmen compaction settings --broker URL`)".into();
-        let mut result = Err(Fault { cause, refusal: Some(StatusCode::BAD_REQUEST) });
+        let mut result = Err(Fault { cause, refusal: Some(StatusCode::BAD_REQUEST), lacks_task: false });
         for mut url in hosts.iter().cloned() {
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
             url.set_query(query);
@@ -162,6 +161,14 @@ impl Client {
 
     async fn overlord(&self, path: &[&str], query: Option<&str>, body: Option<&Value>) -> Result<Value> {
         self.call(&self.overlords, &[&["druid", "indexer", "v1"], path].concat(), query, body).await
+    }
+
+    /// Calls the Overlord about one task, and returns `None` if it has no such task.
+    async fn about_task(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Value>> {
+        match self.overlord(path, None, body).await {
+            Err(fault) if fault.lacks_task => Ok(None),
+            answer => answer.map(Some),
+        }
     }
 
     /// Returns the first number of Druid's version, if it has a usual one.
@@ -180,10 +187,11 @@ impl Client {
     }
 
     pub async fn status(&self, id: &str) -> Result<TaskStatus> {
-        let answer = self.overlord(&["task", id, "status"], None, None).await?;
+        let Some(answer) = self.about_task(&["task", id, "status"], None).await? else {
+            return Ok(TaskStatus::Unknown);
+        };
         let cause = answer["status"]["errorMsg"].as_str().unwrap_or("see its log");
         match answer["status"]["statusCode"].as_str() {
-            None if answer["is_unknown"] == true => Ok(TaskStatus::Unknown),
             Some("RUNNING") => Ok(TaskStatus::Running),
             Some("SUCCESS") => Ok(TaskStatus::Ended(Outcome::Succeeded)),
             Some("FAILED") => Ok(TaskStatus::Ended(Outcome::Failed(format!("task {id}: {cause:.1000}")))),
@@ -192,7 +200,7 @@ impl Client {
     }
 
     pub async fn stop(&self, id: &str) -> Result<()> {
-        self.overlord(&["task", id, "shutdown"], None, Some(&json!({}))).await.map(drop)
+        self.about_task(&["task", id, "shutdown"], Some(&json!({}))).await.map(drop)
     }
 
     /// Returns how many tasks Druid can run at once.
@@ -212,7 +220,7 @@ impl Client {
             let ids =
                 Vec::from_iter(tasks.as_array().into_iter().flatten().filter_map(|task| task["id"].as_str()));
             for id in ids.into_iter().filter(|id| !own.iter().any(|own| own == id)).collect::<Vec<_>>() {
-                let task = self.overlord(&["task", id], None, None).await?;
+                let task = self.about_task(&["task", id], None).await?.unwrap_or_default();
                 slots = slots.saturating_add(dolmen_planner::slots_of(&task["payload"]));
             }
         }
