@@ -69,7 +69,7 @@ pub struct Serve {
     history_mib: u32,
     #[command(flatten)]
     backup_key: KeyFile,
-    /// The time between heartbeats, from 10ms to 200ms. An election starts after 8 to 10 are missed.
+    /// The time between heartbeats, from 10ms to 200ms. An election starts after about eight are missed.
     #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = humantime::parse_duration)]
     heartbeat: Duration,
     /// Take a snapshot, and purge the log up to the one before, after this many entries or 256 MiB.

@@ -10,6 +10,7 @@ use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, InitializeError, RaftError};
 use openraft::impls::OneshotResponder;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -104,6 +105,8 @@ pub struct Replica {
     pub(crate) stopping: CancellationToken,
     /// Cancelled once the leader has told the node to leave.
     pub(crate) dismissed: CancellationToken,
+    /// The last leadership whose holder has told this node that it is handing over.
+    pub(crate) handed_over: Mutex<Option<Leadership>>,
     reads: mpsc::Sender<oneshot::Sender<u64>>,
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
@@ -139,6 +142,7 @@ impl Replica {
             applied,
             stopping: CancellationToken::new(),
             dismissed: CancellationToken::new(),
+            handed_over: Mutex::default(),
             reads,
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES_MAX),
@@ -188,6 +192,11 @@ impl Replica {
     /// Waits until this node learns that a leadership is over.
     pub async fn ended(&self, leadership: Leadership) {
         self.vote_where(|current| (current != Some(leadership)).then_some(())).await;
+    }
+
+    /// Returns whether a leadership that is over was handed over. If not, its holder fell silent.
+    pub fn was_handed_over(&self, leadership: Leadership) -> bool {
+        *self.handed_over.lock() == Some(leadership)
     }
 
     pub(crate) async fn vote_where<T>(&self, test: impl Fn(Option<Leadership>) -> Option<T>) -> T {

@@ -9,7 +9,7 @@ use crate::types::Members;
 /// Tuning for one node.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The time between heartbeats. An election starts after eight to ten are missed.
+    /// The time between heartbeats. An election starts after about eight are missed.
     pub heartbeat: Duration,
     /// A snapshot is taken after this many entries.
     pub snapshot_entries: u64,
@@ -33,7 +33,8 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn to_config(&self) -> Config {
         let heartbeat_ms = self.heartbeat.as_millis() as u64;
-        let election_timeout_max = 5 * heartbeat_ms;
+        // A follower waits out the leader's lease, which is this long, and then its election timeout.
+        let election_timeout_max = 9 * heartbeat_ms / 2;
         Config {
             heartbeat_interval: heartbeat_ms,
             election_timeout_min: 3 * heartbeat_ms,

@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt, stream};
 use super::messages::{AppendReply, Control};
 use super::transport::{Frames, Lane, Listener};
 use super::{link, snapshot};
-use crate::{Application, Identity, Replica, barrier, codec};
+use crate::{Application, Identity, Leadership, Replica, barrier, codec};
 
 pub(crate) struct Answerer {
     pub replica: Arc<Replica>,
@@ -56,7 +56,10 @@ async fn control(replica: Arc<Replica>, request: Bytes) -> Option<Bytes> {
         Control::Heartbeat(request) => {
             codec::encode(&AppendReply::new(raft.append_entries(request).await.ok()?))
         }
-        Control::TransferLeader(request) => codec::encode(&raft.handle_transfer_leader(request).await.ok()?),
+        Control::TransferLeader(request) => {
+            *replica.handed_over.lock() = Leadership::of(request.from_leader());
+            codec::encode(&raft.handle_transfer_leader(request).await.ok()?)
+        }
         Control::ReadIndex { from, leadership } => {
             replica.peers.note_read(from);
             codec::encode(&barrier::read_index_for(raft, from, leadership).await)

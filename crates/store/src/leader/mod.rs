@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dolmen_raft::{Leadership, Undelivered};
+use dolmen_raft::{Leadership, NodeId, Undelivered};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -22,6 +22,9 @@ use crate::protocol::{Answer, Ask, Call, Claim};
 /// How long a new leader waits for a node to say which locks it holds.
 const HOLDINGS_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// How long it waits for an earlier leader that fell silent, and so is most likely frozen or cut off.
+const SILENT_HOLDINGS_TIMEOUT: Duration = Duration::from_millis(10);
+
 pub(crate) struct Leader {
     pub leadership: Leadership,
     pub locks: Mutex<LockTable>,
@@ -30,13 +33,16 @@ pub(crate) struct Leader {
 
 /// Takes up each leadership that this node wins, for as long as it lasts.
 pub(crate) async fn run(node: Arc<Node>, history: crate::Retention) {
+    let mut last = None;
     loop {
         let leadership = node.replica.next_leadership().await;
+        let silent =
+            last.replace(leadership).filter(|&last| !node.replica.was_handed_over(last)).map(|it| it.node);
         let leading = async {
             if leadership.node != node.replica.id() {
                 return std::future::pending().await;
             }
-            let leader = Leader::take_over(&node, leadership).await;
+            let leader = Leader::take_over(&node, leadership, silent).await;
             tracing::info!(term = leadership.term, "this node leads");
             node.leader.send_replace(Some(leader.clone()));
             upkeep::run(&node, &leader, history).await;
@@ -54,12 +60,13 @@ pub(crate) async fn run(node: Arc<Node>, history: crate::Retention) {
 impl Leader {
     /// Applies what earlier leaders committed, and restores the locks of the transactions that are open
     /// on the nodes that answer. Only then may a lock be granted.
-    async fn take_over(node: &Arc<Node>, leadership: Leadership) -> Arc<Leader> {
+    async fn take_over(node: &Arc<Node>, leadership: Leadership, silent: Option<NodeId>) -> Arc<Leader> {
         while !node.replica.confirm(leadership).await {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         let asks = node.replica.members().into_keys().map(|member| {
-            timeout(HOLDINGS_TIMEOUT, node.call::<Vec<(TransactionId, Vec<Lock>)>>(member, &Call::Holdings))
+            let patience = if Some(member) == silent { SILENT_HOLDINGS_TIMEOUT } else { HOLDINGS_TIMEOUT };
+            timeout(patience, node.call::<Vec<(TransactionId, Vec<Lock>)>>(member, &Call::Holdings))
         });
         let mut locks = LockTable::default();
         for (transaction, held) in join_all(asks).await.into_iter().flatten().flatten().flatten() {
