@@ -65,7 +65,7 @@ fn split(c: &Call<'_>) -> Vec<Datum> {
         (text, None) => text.split_inclusive(|_| true).collect(),
     };
     let null = c.get(2).and_then(Datum::non_null).map(Datum::text);
-    parts.into_iter().map(|part| Some(part).filter(|_| Some(part) != null).into()).collect()
+    parts.into_iter().map(|part| (Some(part) != null).then_some(part).into()).collect()
 }
 
 fn format(c: &Call<'_>) -> Result<Datum> {

@@ -165,7 +165,7 @@ fn to_char(c: &Call<'_>) -> Result<Datum> {
         out.push_str(&text);
         rest = &rest[length..];
     }
-    done(Some(out).filter(|_| !c[1].text().is_empty()))
+    done((!c[1].text().is_empty()).then_some(out))
 }
 
 fn series(c: &Call<'_>) -> Result<Set> {
