@@ -59,7 +59,10 @@ impl Host {
         if self.has_left.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let store = self.start(id, &world).await?;
+        let store = match self.start(id, &world).await {
+            Err(error) if error.to_string().contains(INJECTED) => return Ok(()),
+            started => started?,
+        };
         *self.store.lock() = Some(store.clone());
         let replica = store.replica();
         let work = async |_| -> anyhow::Result<()> {

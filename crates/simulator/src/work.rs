@@ -147,6 +147,7 @@ impl Client {
 
     async fn take_serial(&self) -> anyhow::Result<()> {
         let highest = self.record.lock().serials.last().copied().unwrap_or(0);
+        let _transaction = self.store.begin(actor(), Isolation::ReadCommitted).await?;
         let serial = self.store.take_serials(1, 1).await?;
         ensure!(self.record.lock().serials.insert(serial), "serial {serial} was given twice");
         ensure!(serial > highest, "serial {serial} was given after {highest}");

@@ -183,6 +183,9 @@ impl Store {
     }
 
     /// Takes consecutive numbers from a counter, and returns the first. A rollback does not return them.
+    ///
+    /// They are above all that were taken before the caller's last barrier. Without one they may come from a
+    /// deposed leader, so this is for use inside a transaction or after a linearizable read.
     pub async fn take_serials(&self, counter: i64, count: usize) -> Result<i64> {
         self.node.ask_counter(Ask::Serial { id: counter, at_least: 1, count: count as i64 }).await
     }
