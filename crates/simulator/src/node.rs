@@ -39,7 +39,7 @@ pub struct Host {
     pub clock: Arc<SkewedClock>,
     /// Set while it runs.
     pub store: Mutex<Option<Store>>,
-    has_left: AtomicBool,
+    pub has_left: AtomicBool,
 }
 
 #[derive(Default)]
@@ -56,9 +56,6 @@ impl Clock for SkewedClock {
 impl Host {
     /// Runs until the host crashes, its disk fails, or it leaves the cluster.
     pub async fn run(self: Arc<Self>, id: NodeId, world: Arc<World>) -> anyhow::Result<()> {
-        if self.has_left.load(Ordering::Relaxed) {
-            return Ok(());
-        }
         let store = match self.start(id, &world).await {
             Err(error) if error.to_string().contains(INJECTED) => return Ok(()),
             started => started?,

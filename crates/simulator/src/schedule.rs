@@ -51,6 +51,8 @@ struct Run<'a> {
     /// Links on which packets are being lost.
     cut: Vec<(NodeId, NodeId)>,
     held: Vec<(NodeId, NodeId)>,
+    /// Whether the faults are over. A node may still stop then, at the next write to a disk that has failed.
+    is_calm: bool,
 }
 
 /// Returns how many writes were acknowledged, and a digest of all that happened.
@@ -79,6 +81,7 @@ pub fn run(directory: &Path) -> anyhow::Result<(usize, u64)> {
         hosts: Vec::new(),
         cut: Vec::new(),
         held: Vec::new(),
+        is_calm: false,
     };
     for id in run.nodes() {
         let (program, world) = (run.hosts.push_mut(Arc::default()).clone(), world.clone());
@@ -117,6 +120,9 @@ impl Run<'_> {
         while !is_done(self) {
             ensure!(self.sim.elapsed() < start + RECOVERY, "it has not happened in {RECOVERY:?}");
             self.sim.step().map_err(|error| anyhow!("at {:?}: {error}", self.sim.elapsed()))?;
+            if self.is_calm {
+                self.restart_the_stopped();
+            }
         }
         Ok(())
     }
@@ -194,8 +200,12 @@ impl Run<'_> {
             self.sim.repair_oneway(host(from), host(to));
             self.world.links.break_connections(from, to);
         }
+        self.restart_the_stopped();
+    }
+
+    fn restart_the_stopped(&mut self) {
         for node in self.nodes() {
-            if !self.sim.is_host_running(host(node)) {
+            if !self.host(node).has_left.load(Ordering::Relaxed) && !self.sim.is_host_running(host(node)) {
                 self.nodes().for_each(|other| self.world.links.break_connections(node, other));
                 self.sim.bounce(host(node));
             }
@@ -221,6 +231,7 @@ impl Run<'_> {
         let calm = self.sim.elapsed() + Duration::from_millis(300);
         self.until(|run| run.sim.elapsed() >= calm)?;
         self.mend();
+        self.is_calm = true;
         let before = self.acknowledged();
         self.until(|run| run.acknowledged() >= before + 10).context("writes do not go on")?;
         self.world.is_quiet.store(true, Ordering::Relaxed);

@@ -163,7 +163,7 @@ impl Transaction {
         own.payloads.clear();
         self.replaced.retain(|key, _| stays(key));
         self.bytes_in_memory = 0;
-        Ok(())
+        self.verify_if_deposed()
     }
 
     /// Appends a command that nobody else can see the effect of, and returns its revision.

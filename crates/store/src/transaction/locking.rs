@@ -152,7 +152,7 @@ impl Transaction {
                     self.open.held.lock().add(&locks);
                     self.view = self.node.view_at(revision).await?;
                     let is_same_leader = self.granted_by.replace(leadership) == Some(leadership);
-                    return if is_same_leader { Ok(()) } else { self.verify_locks() };
+                    return if is_same_leader { self.verify_if_deposed() } else { self.verify_locks() };
                 }
                 (_, Answer::Forgotten) => self.granted_by = None,
                 (_, refusal) => return Err(self.refusal(refusal)),
@@ -169,6 +169,11 @@ impl Transaction {
             Answer::LockTimeout => Error::LockTimeout,
             other => unreachable!("the leader refused a lock with {other:?}"),
         }
+    }
+
+    /// A state that was waited for can be newer than was asked, with commits of a later leader than the locks' own.
+    pub(super) fn verify_if_deposed(&self) -> Result<()> {
+        if self.granted_by == self.node.replica.leadership() { Ok(()) } else { self.verify_locks() }
     }
 
     /// Checks that nobody has used the transaction's locks while it was without them.

@@ -47,6 +47,26 @@ async fn a_transaction_whose_locks_were_used_fails_and_one_whose_were_not_commit
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_lost_lock_is_not_reported_as_a_duplicate_key() {
+    let cluster = TestCluster::start(3).await;
+    let store = cluster.leader().await;
+    let table = items(store, "items").await;
+    let mut transaction = begin(store).await;
+    assert!(transaction.get_for_update(&table, &[1.into()]).await.unwrap().is_none());
+    transaction.lock_rows(&table, [vec![2.into()]]).await.unwrap();
+    transaction.insert(&table, vec![("id", 3.into()), ("payload", vec![7; 2 << 20].into())]).await.unwrap();
+
+    cluster.isolate(store);
+    put(cluster.leader().await, &table, item(1, 2)).await;
+    put(cluster.leader().await, &table, item(2, 2)).await;
+    cluster.heal();
+    eventually(async || store.read(Consistency::Linearizable).await.is_ok()).await;
+
+    // This stages the payload, which moves the transaction on to the new leader's state without a lock being taken.
+    assert!(matches!(transaction.insert(&table, item(2, 1)).await, Err(Error::LocksLost)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_locks_of_a_node_that_has_gone_are_freed() {
     let cluster = TestCluster::start(3).await;
     let table = items(cluster.leader().await, "items").await;
