@@ -102,6 +102,8 @@ impl Database {
         options.set_atomic_flush(true);
         options.set_db_write_buffer_size(MEMTABLE_BYTES);
         options.set_max_background_jobs(4);
+        // Otherwise the last reader of a memtable or a file frees it, on the thread that also sends heartbeats.
+        options.set_avoid_unnecessary_blocking_io(true);
         options.set_keep_log_file_num(4);
         options.set_max_log_file_size(4 << 20);
         let db = DB::open_cf_descriptors(&options, &path, families(cache));

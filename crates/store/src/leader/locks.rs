@@ -3,13 +3,17 @@
 //! It lives in one leader's memory and ends with that leadership. A lock's name is a hash, so two rows
 //! can share one; that costs a wait and nothing else.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::command::TransactionId;
+
+/// How many locks are freed at a time. All of a large transaction's would keep a heartbeat waiting.
+const RELEASE_STEP: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Mode {
@@ -65,6 +69,10 @@ pub(crate) enum Acquired {
 pub(crate) struct LockTable {
     queues: HashMap<u64, Queue>,
     transactions: HashMap<TransactionId, Holder>,
+    /// Transactions that have been released, and have locks left for [`LockTable::release_more`].
+    releasing: BTreeSet<TransactionId>,
+    /// Notified when there is such a transaction.
+    pub has_releasing: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -102,7 +110,7 @@ impl Queue {
 
 impl LockTable {
     pub fn knows(&self, transaction: TransactionId) -> bool {
-        self.transactions.contains_key(&transaction)
+        self.transactions.contains_key(&transaction) && !self.releasing.contains(&transaction)
     }
 
     pub fn is_awaited(&self, transaction: TransactionId) -> bool {
@@ -126,6 +134,8 @@ impl LockTable {
     pub fn acquire(&mut self, transaction: TransactionId, lock: Lock) -> Acquired {
         // A transaction waits for one thing at a time, so an earlier wait is a request that was resent.
         self.stop_waiting(transaction);
+        // One that was given up for lost has come back. It keeps what it has left, and claims the rest again.
+        self.releasing.remove(&transaction);
         let holder = self.transactions.entry(transaction).or_default();
         let queue = self.queues.entry(lock.name).or_default();
         let is_holder = queue.holders.contains(&transaction);
@@ -184,6 +194,7 @@ impl LockTable {
 
     /// Keeps a transaction's locks until [`LockTable::end_commit`], even if it is released.
     pub fn begin_commit(&mut self, transaction: TransactionId) {
+        self.releasing.remove(&transaction);
         self.transactions.entry(transaction).or_default().commits += 1;
     }
 
@@ -197,16 +208,38 @@ impl LockTable {
 
     pub fn release(&mut self, transaction: TransactionId) {
         self.stop_waiting(transaction);
-        if let Some(holder) = self.transactions.get_mut(&transaction).filter(|holder| holder.commits > 0) {
-            holder.is_released = true;
+        let Some(holder) = self.transactions.get_mut(&transaction) else { return };
+        holder.is_released = holder.commits > 0;
+        if holder.is_released {
             return;
         }
-        for name in self.transactions.remove(&transaction).into_iter().flat_map(|holder| holder.names) {
+        let names = holder.names.split_off(holder.names.len().saturating_sub(RELEASE_STEP));
+        if holder.names.is_empty() {
+            self.transactions.remove(&transaction);
+            self.releasing.remove(&transaction);
+        } else if self.releasing.insert(transaction) {
+            self.has_releasing.notify_one();
+        }
+        for name in names {
             let queue = self.queue(name);
             queue.holders.retain(|&holder| holder != transaction);
             queue.is_exclusive = false;
             self.promote(name);
         }
+    }
+
+    /// Returns a transaction that has been released and has locks left.
+    pub fn next_releasing(&self) -> Option<TransactionId> {
+        self.releasing.first().copied()
+    }
+
+    /// Frees more of a released transaction's locks, and returns whether it had any left.
+    pub fn release_more(&mut self, transaction: TransactionId) -> bool {
+        let had_any = self.releasing.contains(&transaction);
+        if had_any {
+            self.release(transaction);
+        }
+        had_any
     }
 
     fn queue(&mut self, name: u64) -> &mut Queue {
@@ -284,6 +317,27 @@ mod tests {
         assert!(is_deadlock(&mut table, 5, "d", Exclusive));
         table.release(id(5));
         assert!(upgrade.try_recv().is_ok());
+    }
+
+    #[test]
+    fn a_large_transaction_is_released_in_steps_and_may_come_back_between_them() {
+        let mut table = LockTable::default();
+        let take_all = |table: &mut LockTable| {
+            (0..3 * RELEASE_STEP).for_each(|n| take(table, 1, &n.to_string(), Exclusive))
+        };
+        take_all(&mut table);
+        let mut next = wait(&mut table, 2, "0", Exclusive);
+        table.release(id(1));
+        assert!(!table.knows(id(1)) && table.queues.len() == 2 * RELEASE_STEP);
+
+        take_all(&mut table);
+        assert!(table.knows(id(1)) && !table.release_more(id(1)) && next.try_recv().is_err());
+
+        table.release(id(1));
+        while table.release_more(id(1)) {}
+        assert!(next.try_recv().is_ok());
+        table.release(id(2));
+        assert!(table.queues.is_empty() && table.transactions.is_empty());
     }
 
     #[test]

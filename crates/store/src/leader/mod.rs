@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dolmen_raft::{Leadership, NodeId, Undelivered};
+use dolmen_raft::{Leadership, NodeId, Undelivered, blocking};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -70,7 +70,7 @@ impl Leader {
         });
         let mut locks = LockTable::default();
         for (transaction, held) in join_all(asks).await.into_iter().flatten().flatten().flatten() {
-            locks.restore(transaction, held);
+            blocking::run(|| locks.restore(transaction, held));
         }
         Arc::new(Leader { leadership, locks: Mutex::new(locks), serials: Serials::default() })
     }
@@ -109,6 +109,8 @@ impl Leader {
     async fn acquire(&self, claim: Claim) -> Result<(), Answer> {
         let deadline = Instant::now() + claim.timeout;
         for lock in claim.locks {
+            // A claim can have very many.
+            tokio::task::coop::consume_budget().await;
             let acquired = self.locks.lock().acquire(claim.transaction, lock);
             match acquired {
                 Acquired::Granted => {}
@@ -138,7 +140,14 @@ impl Leader {
         };
         let will_be_sent_again = matches!(answer, Answer::NotLeader | Answer::Unknown);
         self.locks.lock().end_commit(transaction, !will_be_sent_again);
+        self.finish_release(transaction).await;
         answer
+    }
+
+    async fn finish_release(&self, transaction: TransactionId) {
+        while self.locks.lock().release_more(transaction) {
+            tokio::task::yield_now().await;
+        }
     }
 
     async fn propose(&self, node: &Node, command: &[u8]) -> Answer {

@@ -40,7 +40,17 @@ const STEP_SIZE: u32 = 4096;
 const STEP_PIECES: u32 = 4;
 
 pub(super) async fn run(node: &Arc<Node>, leader: &Leader, history: Retention) {
-    tokio::join!(take_steps(node, leader, history), sweep(node, leader));
+    tokio::join!(take_steps(node, leader, history), sweep(node, leader), finish_releases(leader));
+}
+
+async fn finish_releases(leader: &Leader) {
+    let has_releasing = leader.locks.lock().has_releasing.clone();
+    loop {
+        has_releasing.notified().await;
+        for transaction in std::iter::from_fn(|| leader.locks.lock().next_releasing()) {
+            leader.finish_release(transaction).await;
+        }
+    }
 }
 
 async fn take_steps(node: &Node, leader: &Leader, history: Retention) {
