@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 from random import Random
@@ -109,7 +110,9 @@ def run(tools, seed, size, plan, tally=None):
                     inflict(victim, together, record)
                     if tally is not None:
                         tally.update(fault.__name__ for fault in together)
-                eventually(lambda: record.has_each_kind() or any(it.done() for it in running))
+                # Work that never succeeds is reported last, as the checks may find its cause.
+                with suppress(AssertionError):
+                    eventually(lambda: record.has_each_kind() or any(it.done() for it in running))
             finally:
                 stop.set()
         for client in running:
@@ -117,6 +120,7 @@ def run(tools, seed, size, plan, tally=None):
         checks.check_rows(victim.hosts[0].url(), record)
         checks.check_registers(tools / "checker", record)
         cluster.await_identical()
+        assert record.has_each_kind(), "some kind of work has never succeeded"
         oldest = cluster.json("history", "--table", "druid_config", "--until", 20)
         assert oldest, "history has been trimmed"
     return len(record.operations) + sum(map(len, record.outcomes.values()))
