@@ -180,6 +180,7 @@ impl LockTable {
     pub fn restore(&mut self, transaction: TransactionId, locks: Vec<Lock>) {
         if !locks.into_iter().all(|lock| matches!(self.acquire(transaction, lock), Acquired::Granted)) {
             self.release(transaction);
+            while self.release_more(transaction) {}
         }
     }
 
@@ -338,6 +339,15 @@ mod tests {
         assert!(next.try_recv().is_ok());
         table.release(id(2));
         assert!(table.queues.is_empty() && table.transactions.is_empty());
+    }
+
+    #[test]
+    fn a_large_transaction_that_cannot_be_restored_keeps_no_lock() {
+        let mut table = LockTable::default();
+        let locks = Vec::from_iter((0..3 * RELEASE_STEP).map(|n| Lock::new(&n.to_be_bytes(), Exclusive)));
+        table.restore(id(1), locks[locks.len() - 1..].to_vec());
+        table.restore(id(2), locks);
+        assert_eq!((table.transactions(), table.queues.len()), (vec![id(1)], 1));
     }
 
     #[test]

@@ -109,8 +109,6 @@ impl Leader {
     async fn acquire(&self, claim: Claim) -> Result<(), Answer> {
         let deadline = Instant::now() + claim.timeout;
         for lock in claim.locks {
-            // A claim can have very many.
-            tokio::task::coop::consume_budget().await;
             let acquired = self.locks.lock().acquire(claim.transaction, lock);
             match acquired {
                 Acquired::Granted => {}
@@ -123,6 +121,11 @@ impl Leader {
                         return Err(Answer::LockTimeout);
                     }
                 },
+            }
+            // A claim can have very many locks. The transaction may be released while others run.
+            tokio::task::coop::consume_budget().await;
+            if !self.locks.lock().knows(claim.transaction) {
+                return Err(Answer::Forgotten);
             }
         }
         Ok(())
