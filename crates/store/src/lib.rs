@@ -32,6 +32,7 @@ mod leader;
 mod machine;
 mod node;
 mod protocol;
+mod raw_cell;
 mod read;
 mod record;
 pub mod replay;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::error::damaged;
-use crate::{Index, Snapshot, Space, Table, Value, key};
+use crate::{Index, Snapshot, Space, Table, Value, key, raw_cell};
 
 /// The version of a row that its transaction has yet to commit.
 pub(crate) const UNCOMMITTED: u64 = u64::MAX;
@@ -26,43 +26,6 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub(crate) enum Cell {
     Inline(Value),
     Payload(Payload),
-}
-
-/// A [`Cell`] whose text has been neither copied nor checked. It has the same encoding.
-#[derive(Deserialize)]
-pub(crate) enum RawCell<'a> {
-    Inline(#[serde(borrow)] RawValue<'a>),
-    Payload(Payload),
-}
-
-#[derive(Deserialize)]
-pub(crate) enum RawValue<'a> {
-    Boolean(bool),
-    Integer(i64),
-    Text(&'a [u8]),
-    Bytes(&'a [u8]),
-    Null,
-}
-
-impl RawCell<'_> {
-    fn into_cell(self) -> io::Result<Cell> {
-        match self {
-            RawCell::Payload(payload) => Ok(Cell::Payload(payload)),
-            RawCell::Inline(value) => value.to_value().map(Cell::Inline),
-        }
-    }
-}
-
-impl RawValue<'_> {
-    pub fn to_value(&self) -> io::Result<Value> {
-        Ok(match *self {
-            RawValue::Boolean(value) => value.into(),
-            RawValue::Integer(number) => number.into(),
-            RawValue::Text(text) => str::from_utf8(text).map_err(damaged)?.into(),
-            RawValue::Bytes(bytes) => bytes.to_vec().into(),
-            RawValue::Null => Value::Null,
-        })
-    }
 }
 
 /// Where a payload is, and what it should be.
@@ -124,7 +87,7 @@ impl Cells {
 
     /// Decodes the cells that are wanted, by position, and leaves the others NULL.
     pub fn decode_only(encoded: &[u8], wanted: &[bool]) -> io::Result<Cells> {
-        let raw: Vec<RawCell> = codec::decode(encoded)?;
+        let raw = raw_cell::decode_all(encoded)?;
         let mut cells = Vec::with_capacity(raw.len());
         for (cell, &is_wanted) in raw.into_iter().zip(wanted) {
             cells.push(if is_wanted { cell.into_cell()? } else { Cell::Inline(Value::Null) });

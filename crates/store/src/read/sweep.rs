@@ -7,10 +7,10 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dolmen_raft::codec;
 
 use crate::error::damaged;
-use crate::record::{self, Payload, RawCell, RawValue};
+use crate::raw_cell::{self, RawCell};
+use crate::record::{self, Cell, Payload};
 use crate::schema::PRIMARY;
 use crate::{Error, KeyRange, Query, Reader, Result, Snapshot, Space, Table, Value, Walk, key};
 
@@ -107,7 +107,7 @@ impl Sweep {
             }
             let Some((key, stored)) = rows.pair().map_err(Error::from)? else { return Ok(false) };
             let cells = record::split_borrowed(stored)
-                .and_then(|(_, cells)| codec::decode(cells))
+                .and_then(|(_, cells)| raw_cell::decode_all(cells))
                 .map_err(Error::from)?;
             let visited = visit(&mut SweptRow { table: &self.table, key, cells, payloads: &mut payloads })?;
             self.next.clear();
@@ -123,13 +123,14 @@ impl Sweep {
 
 impl<'a> SweptRow<'a, '_> {
     /// Returns the value of the column at a position.
+    #[inline]
     pub fn value_at(&mut self, position: usize) -> Result<Lent<'a>> {
         Ok(Lent::Other(match self.cells.get(position) {
-            Some(RawCell::Inline(RawValue::Text(text))) => {
-                return Ok(Lent::Text(str::from_utf8(text).map_err(damaged)?));
-            }
-            Some(RawCell::Inline(value)) => value.to_value()?,
-            Some(RawCell::Payload(payload)) => Value::Bytes(self.payloads.load(self.key, *payload)?),
+            Some(RawCell::Text(text)) => return Ok(Lent::Text(str::from_utf8(text).map_err(damaged)?)),
+            Some(cell) => match cell.into_cell()? {
+                Cell::Inline(value) => value,
+                Cell::Payload(payload) => Value::Bytes(self.payloads.load(self.key, payload)?),
+            },
             None => self.table.columns[position].default.clone(),
         }))
     }
