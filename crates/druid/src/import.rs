@@ -12,7 +12,8 @@ use dolmen_model::layout::{self, SEGMENTS, TableLayout};
 use dolmen_proto::{ImportEnd, ImportOptions, ImportRow, ImportTable, ImportTotal, ImportedTable};
 use dolmen_store::{Query, Reader, Table, Transaction, Type, Value, Values};
 
-use crate::compare::{describe, find, first_difference, named, value_of};
+use crate::segments::{LAST_UPDATED, check_columns};
+use crate::source::{describe, find, first_difference, named, value_of};
 use crate::tables::has_rows;
 use crate::{Error, Result, input, tables, values};
 
@@ -179,9 +180,9 @@ impl Target {
             return Err(Error::Invalid(format!("the source has {} twice", describe(row))));
         }
         let difference = stored.as_ref().map(|row| first_difference(row, &values)).transpose()?.flatten();
-        if is_segment && value_of(&values, "used_status_last_updated").is_none() {
+        if is_segment && value_of(&values, LAST_UPDATED).is_none() {
             // An older time would let Druid kill unused segments at once.
-            values.push(("used_status_last_updated", input::now(transaction).to_string().into()));
+            values.push((LAST_UPDATED, input::now(transaction).to_string().into()));
         }
         let primary_key = match (stored, difference) {
             (None, _) => {
@@ -238,5 +239,5 @@ fn check_segment(values: &Values<'_>) -> Result<(), String> {
         Some(Value::Text(text)) => Some(text.as_str()),
         _ => None,
     };
-    crate::segments::check_columns(&segment, text)
+    check_columns(&segment, text)
 }

@@ -19,6 +19,7 @@ pub mod offsets;
 pub mod pending;
 pub mod rules;
 pub mod segments;
+mod source;
 pub mod supervisors;
 pub mod tables;
 pub mod tasks;
