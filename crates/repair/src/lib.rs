@@ -9,6 +9,7 @@ pub mod files;
 pub mod history;
 mod prune;
 mod relocate;
+mod running;
 mod undo;
 
 use dolmen_druid::audit::{self, Subject};

@@ -10,7 +10,7 @@ use dolmen_store::{Direction, Query, Row, Transaction};
 use serde_json::Value;
 
 use super::{DEAD_LOCK, Examination, Fix, ID_MISMATCH, LAGGING_SERIAL, LEFTOVER, OFFSETS_HASH, UNPARSABLE};
-use crate::prune::Running;
+use crate::running::Running;
 
 fn json(row: &Row, column: &str) -> Result<Result<Value, String>> {
     let payload = row.optional_bytes(column)?.unwrap_or_default();
