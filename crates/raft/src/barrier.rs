@@ -15,11 +15,10 @@ use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Replica;
 use crate::peer::messages::Control;
-use crate::peer::network;
 use crate::replica::RETRY_PAUSE;
 use crate::types::{Leadership, NodeId, Raft};
-use crate::{Lane, Replica};
 
 /// Reads that may wait for the next request.
 pub(crate) const QUEUE_LENGTH: usize = 4096;
@@ -50,8 +49,8 @@ async fn ask_leader(replica: &Arc<Replica>, turn: &mut usize) -> Option<u64> {
         if leadership.node == replica.id() {
             return confirm_own(replica, leadership, turn).await;
         }
-        let link = replica.link(leadership.node, Lane::Control).ok()?;
-        network::control(&link, &Control::ReadIndex { from: replica.id(), leadership }).await.ok()?
+        let request = Control::ReadIndex { from: replica.id(), leadership };
+        replica.control::<Option<u64>>(leadership.node, request).await.ok()?
     };
     tokio::select! {
         biased;
@@ -69,8 +68,7 @@ async fn confirm_own(replica: &Replica, leadership: Leadership, turn: &mut usize
     }
     let witness = others[*turn % others.len()];
     let asking = async {
-        let link = replica.link(witness, Lane::Control).ok()?;
-        let follows: Option<Leadership> = network::control(&link, &Control::Witness).await.ok()?;
+        let follows: Option<Leadership> = replica.control(witness, Control::Witness).await.ok()?;
         follows.filter(|&follows| follows == leadership)?;
         read_index_for(&replica.raft, witness, leadership).await
     };

@@ -17,10 +17,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::peer::messages::Control;
-use crate::peer::network;
 use crate::replica::RETRY_PAUSE;
 use crate::types::{Leadership, Members, NodeId, Types};
-use crate::{Lane, PATIENCE, Replica, Unavailable};
+use crate::{PATIENCE, Replica, Unavailable};
 
 /// A node keeps up if it applies all that is committed within this time.
 const KEEP_UP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -153,8 +152,9 @@ impl Replica {
         if leadership.node == self.id() {
             return self.step_as_leader(leadership, step).await;
         }
-        let link = self.link(leadership.node, Lane::Control).map_err(|_| Obstacle::Unsettled)?;
-        network::control(&link, &Control::Step(leadership, step)).await.unwrap_or(Err(Obstacle::Unsettled))
+        self.control(leadership.node, Control::Step(leadership, step))
+            .await
+            .unwrap_or(Err(Obstacle::Unsettled))
     }
 
     pub(crate) async fn step_as_leader(&self, leadership: Leadership, step: Step) -> Result<(), Obstacle> {
@@ -255,8 +255,7 @@ impl Replica {
     }
 
     async fn ask<T: DeserializeOwned>(&self, node: NodeId, request: Control) -> Option<T> {
-        let link = self.link(node, Lane::Control).ok()?;
-        timeout(ANSWER_TIMEOUT, network::control(&link, &request)).await.ok()?.ok()
+        timeout(ANSWER_TIMEOUT, self.control::<T>(node, request)).await.ok()?.ok()
     }
 
     /// Has this node leave the cluster, in which it no longer has a vote.

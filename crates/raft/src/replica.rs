@@ -13,6 +13,7 @@ use openraft::impls::OneshotResponder;
 use openraft::metrics::SerdeInstant;
 use openraft::type_config::alias::InstantOf;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -21,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 use crate::pause::LastPause;
 use crate::peer::link::Link;
 use crate::peer::listener::Answerer;
-use crate::peer::network::{Factory, Peers};
+use crate::peer::messages::Control;
+use crate::peer::network::{self, Factory, Peers};
 use crate::proposals::{self, Proposal};
 use crate::snapshots::Snapshots;
 use crate::types::{COMMAND_BYTES_MAX, Leadership, NodeId, Raft, Types, Vote, nodes_of};
@@ -340,7 +342,17 @@ impl Replica {
         self.link(node, Lane::Calls)?.call(request).await
     }
 
-    pub(crate) fn link(&self, node: NodeId, lane: Lane) -> Result<Arc<Link>, Undelivered> {
+    /// Sends one of this crate's own requests to another node.
+    pub(crate) async fn control<T: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        request: Control,
+    ) -> Result<T, Undelivered> {
+        let link = self.link(node, Lane::Control)?;
+        network::control(&link, &request).await
+    }
+
+    fn link(&self, node: NodeId, lane: Lane) -> Result<Arc<Link>, Undelivered> {
         let membership = self.raft.metrics().borrow_watched().membership_config.clone();
         let address = membership.membership().get_node(&node).map(|member| &member.addr);
         let address = address.or(self.identity().members.get(&node)).ok_or_else(|| Undelivered::Refused {
