@@ -28,6 +28,7 @@ mod peer;
 mod proposals;
 mod replica;
 mod settings;
+mod silence;
 mod snapshots;
 mod tls;
 mod types;

@@ -113,13 +113,6 @@ impl Replica {
         )
     }
 
-    /// Returns whether a revision is past all that this node has heard of.
-    pub fn has_missed(&self, revision: u64) -> std::io::Result<bool> {
-        // Raft knows of a snapshot before the log does, and at a start the log knows first.
-        let known = self.raft.metrics().borrow_watched().last_log_index;
-        Ok(revision > self.last_entry()?.1.max(known.unwrap_or(0)))
-    }
-
     /// Returns the members that vote. The others are learners.
     pub fn voters(&self) -> BTreeSet<NodeId> {
         self.raft.metrics().borrow_watched().membership_config.voter_ids().collect()

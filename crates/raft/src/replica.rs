@@ -1,32 +1,28 @@
 //! A running Raft node, as the layer above sees it.
 
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, InitializeError, RaftError};
 use openraft::impls::OneshotResponder;
-use openraft::metrics::SerdeInstant;
-use openraft::type_config::alias::InstantOf;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::pause::LastPause;
 use crate::peer::link::Link;
 use crate::peer::listener::Answerer;
 use crate::peer::messages::Control;
 use crate::peer::network::{self, Factory, Peers};
 use crate::proposals::{self, Proposal};
+use crate::silence::{self, Contact};
 use crate::snapshots::Snapshots;
-use crate::types::{COMMAND_BYTES_MAX, Leadership, NodeId, Raft, Types, Vote, nodes_of};
+use crate::types::{COMMAND_BYTES_MAX, Leadership, NodeId, Raft, Vote, nodes_of};
 use crate::{
     Checkpoint, Committed, Identity, Lane, Listener, Log, Machine, Refusal, Settings, StateMachine, Storage,
     Transport, barrier, blocking, upkeep,
@@ -37,11 +33,6 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The pause between attempts to reach a leader.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(10);
-
-/// Even a node that has long been cut off waits this long, in case the others have only just come back.
-const PATIENCE_MIN: Duration = Duration::from_millis(300);
-
-const SILENCE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Commands that are proposed and not yet applied may weigh this much. Further ones wait.
 const PROPOSED_BYTES_MAX: usize = 4 * COMMAND_BYTES_MAX;
@@ -117,10 +108,7 @@ pub struct Replica {
     reads: mpsc::Sender<oneshot::Sender<u64>>,
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
-    started_at: Instant,
-    /// openraft forgets its last contact whenever its vote changes, which is just when that is needed.
-    contact_at: Mutex<Option<InstantOf<Types>>>,
-    last_pause: Mutex<LastPause>,
+    pub(crate) contact: Contact,
 }
 
 impl Replica {
@@ -156,12 +144,10 @@ impl Replica {
             reads,
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES_MAX),
-            started_at: Instant::now(),
-            contact_at: Mutex::default(),
-            last_pause: Mutex::new(LastPause::new()),
+            contact: Contact::new(),
         });
         tokio::spawn(barrier::run(Arc::downgrade(&replica), queued_reads));
-        tokio::spawn(watch_silence(Arc::downgrade(&replica)));
+        tokio::spawn(silence::watch(Arc::downgrade(&replica)));
         tokio::spawn(upkeep::run(raft, log, replica.snapshots.clone(), settings));
         Ok(replica)
     }
@@ -224,55 +210,16 @@ impl Replica {
         }
     }
 
-    /// Returns how long ago this node heard from a leader or, if it leads, from a majority.
-    pub fn last_contact(&self) -> Option<Duration> {
-        let metrics = self.raft.metrics();
-        let metrics = metrics.borrow_watched();
-        let is_alone = metrics.membership_config.membership().voter_ids().count() == 1;
-        let known = match metrics.state.is_leader() {
-            true if is_alone => Some(InstantOf::<Types>::now()),
-            true => metrics.last_quorum_acked.map(SerdeInstant::into_inner),
-            false => metrics.last_leader_contact.map(SerdeInstant::into_inner),
-        };
-        let mut contact_at = self.contact_at.lock();
-        *contact_at = known.max(*contact_at);
-        contact_at.map(|instant| instant.elapsed())
-    }
-
-    /// Like [`Replica::last_contact`], counting the node's start as one, and leaving out a pause of its own.
-    pub fn silence(&self) -> Duration {
-        let elapsed = self.last_contact().unwrap_or_else(|| self.started_at.elapsed());
-        self.last_pause.lock().leave_out(elapsed)
-    }
-
-    /// Returns the time since an instant, leaving out a pause of this process.
-    pub fn waited_since(&self, start: Instant) -> Duration {
-        self.last_pause.lock().leave_out(start.elapsed())
-    }
-
-    /// Like [`tokio::time::timeout`], for a time that a pause of this process does not use up.
-    async fn wait_at_most(&self, patience: Duration, work: impl Future) {
-        let (start, mut left, mut work) = (Instant::now(), patience, std::pin::pin!(work));
-        while !left.is_zero() && tokio::time::timeout(left, &mut work).await.is_err() {
-            left = patience.saturating_sub(self.waited_since(start));
-        }
-    }
-
     /// Returns the term and the index of the last entry in the log. The node with the highest knows most.
     pub fn last_entry(&self) -> io::Result<(u64, u64)> {
         Ok(self.log.last_id()?.map_or((0, 0), |id| (id.leader_id.term, id.index)))
     }
 
-    /// Waits until this node has been out of touch with the majority for [`PATIENCE`].
-    pub async fn cut_off(&self) {
-        tokio::time::sleep(PATIENCE_MIN).await;
-        self.silent_too_long().await;
-    }
-
-    async fn silent_too_long(&self) {
-        while let Some(left) = PATIENCE.checked_sub(self.silence()) {
-            tokio::time::sleep(left.max(RETRY_PAUSE)).await;
-        }
+    /// Returns whether a revision is past all that this node has heard of.
+    pub fn has_missed(&self, revision: u64) -> io::Result<bool> {
+        // Raft knows of a snapshot before the log does, and at a start the log knows first.
+        let known = self.raft.metrics().borrow_watched().last_log_index;
+        Ok(revision > self.last_entry()?.1.max(known.unwrap_or(0)))
     }
 
     /// Waits until this node has applied every write that was acknowledged before the call.
@@ -282,14 +229,10 @@ impl Replica {
             self.reads.send(read).await.ok()?;
             index.await.ok()
         };
-        let giving_up = async {
-            tokio::time::sleep(PATIENCE_MIN).await;
-            self.wait_at_most(PATIENCE - PATIENCE_MIN, self.silent_too_long()).await;
-        };
         let index = tokio::select! {
             biased;
             Some(index) = asking => index,
-            () = giving_up => return Err(Unavailable::NoMajority),
+            () = self.out_of_patience() => return Err(Unavailable::NoMajority),
         };
         self.wait_applied(index).await
     }
@@ -406,12 +349,5 @@ impl Replica {
     /// Stops Raft.
     pub async fn stop(&self) {
         _ = self.raft.shutdown().await;
-    }
-}
-
-/// Contacts and pauses are noted when the silence is asked for, so this asks while nobody else does.
-async fn watch_silence(replica: Weak<Replica>) {
-    while replica.upgrade().map(|replica| replica.silence()).is_some() {
-        tokio::time::sleep(SILENCE_CHECK_INTERVAL).await;
     }
 }
