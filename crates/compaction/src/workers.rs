@@ -33,7 +33,7 @@ pub async fn lease(transaction: &mut Transaction, request: &LeaseJobRequest) -> 
     let length_ms = lease_ms(request.seconds)?;
     let tables = tables::lock(transaction).await?;
     let (reader, now_ms) = (transaction.reader().await?, transaction.now_ms());
-    let leases = Job::running(&reader)?.iter().filter_map(lease_of).count();
+    let leases = Job::running(&reader)?.into_iter().filter(is_leased).count();
     let is_full = Settings::read(&reader)?.slots.is_some_and(|slots| leases >= slots as usize);
     let Some(mut job) = queue::next(&reader, &request.datasource, now_ms, |_| !is_full)? else {
         return Ok(Default::default());
@@ -72,11 +72,8 @@ fn visible<'a>(used: impl IntoIterator<Item = &'a Segment>, job: &Job) -> Vec<&'
     timeline.visible_in(job.interval).into_iter().map(|at| timeline.segment(at)).collect()
 }
 
-pub(crate) fn lease_of(job: &Job) -> Option<&Lease> {
-    match &job.stage {
-        Stage::Running { runner: Runner::Worker(lease), .. } => Some(lease),
-        _ => None,
-    }
+fn is_leased(job: &Job) -> bool {
+    matches!(job.stage, Stage::Running { runner: Runner::Worker(_), .. })
 }
 
 /// Locks the job that a lease is for, unless the lease has been lost.

@@ -230,9 +230,10 @@ impl Client {
         let mut slots = 0_u32;
         for state in ["waiting", "pending", "running"] {
             let tasks = self.overlord(&["tasks"], Some(&format!("type=compact&state={state}")), None).await?;
-            let ids =
-                Vec::from_iter(tasks.as_array().into_iter().flatten().filter_map(|task| task["id"].as_str()));
-            for id in ids.into_iter().filter(|id| !own.iter().any(|own| own == id)).collect::<Vec<_>>() {
+            for task in tasks.as_array().map_or(&[][..], Vec::as_slice) {
+                let Some(id) = task["id"].as_str().filter(|id| !own.iter().any(|own| own == id)) else {
+                    continue;
+                };
                 let task = self.about_task(&["task", id], None).await?.unwrap_or_default();
                 slots = slots.saturating_add(dolmen_planner::slots_of(&task["payload"]));
             }
