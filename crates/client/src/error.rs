@@ -12,7 +12,7 @@ pub enum Error {
     /// The write may have happened, or may still happen.
     #[error("the outcome is unknown: {}", status.message())]
     MayHaveHappened {
-        /// The last failure.
+        /// What [`Error::status`] returns.
         status: Status,
         /// Sending the same request with this id settles it, and cannot make it happen twice.
         request_id: Option<RequestId>,
@@ -20,7 +20,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Returns the gRPC status of the last attempt.
+    /// Returns the last failure or, if that was only a node that did not answer, the last refusal before it.
     pub fn status(&self) -> &Status {
         match self {
             Error::NotHappened(status) | Error::MayHaveHappened { status, .. } => status,

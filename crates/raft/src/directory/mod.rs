@@ -8,7 +8,9 @@
 //! snapshots/      checkpoints of the state
 //! state/          the state itself, which belongs to the layer above
 //! DAMAGED         why the node must not start, if it has found that its state is wrong
-//! retired-ID-N/   all of the above as it was while the node was node N of cluster ID
+//! restoring/      a state that is being restored
+//! RETIRE          asks the node to leave its cluster at its next start
+//! retired-ID-N/   the data directory that it had as node N of cluster ID
 //! ```
 
 mod seed;

@@ -18,7 +18,7 @@ pub type Frames = BoxStream<'static, Bytes>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Lane {
-    /// Votes, heartbeats and read barriers.
+    /// Votes, heartbeats, read barriers and changes of members.
     Control,
     /// Log entries.
     Log,
