@@ -15,10 +15,11 @@ use pgwire::messages::startup::ParameterStatus;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use super::drain::{Drain, Moment};
 use super::parameters::{self, is_binary};
 use super::socket::{Socket, violation};
 use crate::copy::Loader;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::plan::Heading;
 use crate::session::{Block, Outcome, Portal, REPORTED, Results, Session, Settings, Shared};
 use crate::types::{Datum, Row, Type, binary, text};
@@ -32,19 +33,10 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// A transaction whose client has been silent for this long is ended if another waits for its locks.
 const IN_THE_WAY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// On a node that is stopping, a session outside a transaction is closed after this much silence. A pool
-/// that has just tested its connection is given the time to use it.
-const STOPPING_GRACE: Duration = Duration::from_secs(1);
-
-/// A session that is never silent for that long is closed between two transactions after this time.
-const BUSY_GRACE: Duration = Duration::from_secs(5);
-
 pub(super) struct Conversation<'a> {
     socket: &'a mut Socket,
     session: Session,
-    stopping: &'a CancellationToken,
-    /// When the session first sent a statement to a node that is stopping.
-    busy_since: Option<Instant>,
+    drain: Drain<'a>,
     watch: Interval,
     /// The settings that the client was last told of.
     reported: Option<Arc<Settings>>,
@@ -52,10 +44,6 @@ pub(super) struct Conversation<'a> {
     is_skipping: bool,
     /// How many of the next statements have had their locks taken with an earlier one's.
     locked_ahead: usize,
-}
-
-fn stopping() -> Error {
-    error!(CONNECTION_FAILURE, "this node is stopping").fatal()
 }
 
 impl<'a> Conversation<'a> {
@@ -69,8 +57,7 @@ impl<'a> Conversation<'a> {
         Conversation {
             socket,
             session: Session::new(shared),
-            stopping,
-            busy_since: None,
+            drain: Drain::new(stopping),
             watch,
             reported: None,
             is_skipping: false,
@@ -83,8 +70,8 @@ impl<'a> Conversation<'a> {
         self.ready();
         loop {
             let kind = self.wait_for_message().await?;
-            if matches!(kind, b'Q' | b'B') && self.has_outstayed() {
-                return Err(stopping());
+            if matches!(kind, b'Q' | b'B') {
+                self.drain.check(&self.session, Moment::Statement)?;
             }
             let handled = match self.socket.decode() {
                 Ok(None | Some(Frontend::Terminate(_))) => return Ok(()),
@@ -108,12 +95,6 @@ impl<'a> Conversation<'a> {
                 self.ready();
             }
         }
-    }
-
-    fn has_outstayed(&mut self) -> bool {
-        !self.session.is_in_transaction()
-            && self.stopping.is_cancelled()
-            && self.busy_since.get_or_insert_with(Instant::now).elapsed() >= BUSY_GRACE
     }
 
     /// Waits until a message has arrived whole, or is known to be too long, and returns its type.
@@ -157,11 +138,7 @@ impl<'a> Conversation<'a> {
             return Err(dolmen_store::Error::from(cut_off).into());
         }
         if !self.session.is_in_transaction() {
-            return if self.stopping.is_cancelled() && silence >= STOPPING_GRACE {
-                Err(stopping())
-            } else {
-                Ok(())
-            };
+            return self.drain.check(&self.session, Moment::Silence(silence));
         }
         let is_over = self.session.shared.settings().idle_timeout.is_some_and(|timeout| silence >= timeout);
         if is_over || (silence >= IN_THE_WAY_TIMEOUT && self.session.is_in_the_way().await) {
@@ -329,9 +306,8 @@ impl<'a> Conversation<'a> {
 
     /// Runs a portal and sends its rows. Returns its tag, unless it is empty or has been suspended.
     async fn execute(&mut self, portal: &mut Portal, rows_max: u64, is_last: bool) -> Result<Option<String>> {
-        // Failing a pool's test of its connection moves it to another node, and costs it nothing.
-        if portal.is_probe() && !self.session.is_in_transaction() && self.stopping.is_cancelled() {
-            return Err(stopping());
+        if portal.is_probe() {
+            self.drain.check(&self.session, Moment::Probe)?;
         }
         let outcome = self.session.execute(portal, is_last).await?;
         let (_, style) = self.session.shared.settings_and_style();

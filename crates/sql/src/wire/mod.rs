@@ -1,6 +1,7 @@
 //! PostgreSQL's wire protocol.
 
 mod conversation;
+mod drain;
 mod parameters;
 mod socket;
 mod startup;
