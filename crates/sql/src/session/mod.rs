@@ -5,6 +5,7 @@
 
 mod batch;
 mod execute;
+mod names;
 mod portal;
 mod prepared;
 mod settings;

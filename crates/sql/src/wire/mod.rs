@@ -3,6 +3,7 @@
 mod conversation;
 mod drain;
 mod parameters;
+mod scram;
 mod socket;
 mod startup;
 
@@ -18,7 +19,7 @@ use tokio::sync::{Semaphore, SetOnce};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::startup::{is_scram_verifier, scram_verifier};
+pub use self::scram::{is_scram_verifier, scram_verifier};
 use crate::session::Shared;
 
 /// What the server needs of its node.

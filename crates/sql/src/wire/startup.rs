@@ -1,24 +1,18 @@
-//! A connection up to its first query: TLS, cancel requests and SCRAM.
+//! A connection up to its first query: TLS, cancel requests, admission and settings.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::BufMut;
 use dolmen_raft::{Keys, Tls};
-use dolmen_store::{Consistency, Reader, Store};
-use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password};
-use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
-use pgwire::messages::startup::{
-    Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey, Startup,
-};
+use dolmen_store::{Consistency, Store};
+use pgwire::messages::startup::{BackendKeyData, NegotiateProtocolVersion, SecretKey, Startup};
 use pgwire::messages::{PgWireFrontendMessage as Frontend, SslNegotiationMetaMessage as Negotiation};
-use sha2::{Digest, Sha256};
 use tokio::net::TcpStream;
 
 use super::Server;
 use super::conversation::Conversation;
+use super::scram::authenticate;
 use super::socket::{Socket, violation};
 use crate::catalog::DATABASE;
 use crate::error::Result;
@@ -27,40 +21,6 @@ use crate::session::{Settings, Shared};
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Returns what checks a password, in the form that PostgreSQL stores.
-pub fn scram_verifier(password: &str) -> String {
-    let salt = rand::random::<[u8; 16]>().to_vec();
-    let salted =
-        gen_salted_password(password, &salt, SCRAM_ITERATIONS).expect("the count is the library's own");
-    let ScramSecret::Verifier { salt, stored_key, server_key, .. } =
-        ScramSecret::verifier_from_salted_password(salt, salted, SCRAM_ITERATIONS)
-    else {
-        unreachable!("a verifier was asked for");
-    };
-    let [salt, stored_key, server_key] = [salt, stored_key, server_key].map(|bytes| STANDARD.encode(bytes));
-    format!("{SCRAM_SHA_256_METHOD}${SCRAM_ITERATIONS}:{salt}${stored_key}:{server_key}")
-}
-
-pub fn is_scram_verifier(text: &str) -> bool {
-    secret_of(text).is_some()
-}
-
-fn secret_of(verifier: &str) -> Option<ScramSecret> {
-    let [SCRAM_SHA_256_METHOD, iterations, salt, stored_key, server_key] =
-        verifier.split(['$', ':']).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let [salt, stored_key, server_key] =
-        [salt, stored_key, server_key].map(|text| STANDARD.decode(text).ok());
-    Some(ScramSecret::Verifier {
-        salt: salt?,
-        iterations: iterations.parse().ok()?,
-        stored_key: stored_key?,
-        server_key: server_key?,
-    })
-}
 
 pub(super) async fn serve(server: Arc<Server>, stream: TcpStream) {
     _ = stream.set_nodelay(true);
@@ -180,48 +140,4 @@ async fn admit(
         settings = settings.with(&name, Some(&value), &settings)?;
     }
     Ok(Arc::new(Shared::new(store.clone(), user, rand::random_range(1..i32::MAX), settings)))
-}
-
-async fn authenticate(keys: Option<&Keys>, socket: &mut Socket, reader: &Reader, user: &str) -> Result<()> {
-    // An unknown user goes through the same steps, with a salt that stays the same, and fails at the end.
-    let unknown = || {
-        let salt = Sha256::digest(format!(
-            "{user}{}",
-            reader.users().map(|it| it.scram_verifier.as_str()).collect::<String>()
-        ));
-        ScramSecret::verifier_from_salted_password(
-            salt[..16].to_vec(),
-            rand::random::<[u8; 32]>().to_vec(),
-            SCRAM_ITERATIONS,
-        )
-    };
-    let secret = reader.user(user).and_then(|it| secret_of(&it.scram_verifier)).unwrap_or_else(unknown);
-    let mut scram = ScramServerAuth::new();
-    // Channel binding is not defined for every kind of certificate, and is then not offered.
-    keys.inspect(|keys| _ = scram.configure_certificate(&keys.certificate));
-    let methods = scram
-        .supports_channel_binding()
-        .then_some(SCRAM_SHA_256_PLUS_METHOD)
-        .into_iter()
-        .chain([SCRAM_SHA_256_METHOD]);
-    socket.send(Authentication::SASL(methods.map(Into::into).collect()));
-    let failed = |_| error!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"");
-
-    let Frontend::PasswordMessageFamily(first) = socket.receive().await? else {
-        return Err(violation("expected a SASL response"));
-    };
-    let first = first.into_sasl_initial_response().map_err(violation)?.data.unwrap_or_default();
-    let (challenge, waiting) =
-        scram.on_client_first_message_with_secret(&first, secret).map_err(violation)?;
-    socket.send(Authentication::SASLContinue(challenge.into()));
-
-    let Frontend::PasswordMessageFamily(last) = socket.receive().await? else {
-        return Err(violation("expected a SASL response"));
-    };
-    let signature = waiting
-        .on_client_final_message(&last.into_sasl_response().map_err(violation)?.data)
-        .map_err(failed)?;
-    socket.send(Authentication::SASLFinal(signature.into()));
-    socket.send(Authentication::Ok);
-    Ok(())
 }
