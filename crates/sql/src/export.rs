@@ -12,8 +12,8 @@ use dolmen_store::{Query, Reader, Row, Store, Table};
 use crate::catalog::{self, PUBLIC};
 use crate::copy::Format;
 use crate::session::Settings;
+use crate::types::stored;
 use crate::types::text::{self, quote_identifier, quote_literal};
-use crate::types::{Datum, stored};
 
 const PART_BYTES: usize = 256 << 10;
 
@@ -113,9 +113,9 @@ fn write_row(row: Row, format: &Format, out: &mut BytesMut) -> crate::error::Res
     for (field, column) in row.into_fields().zip(&table.columns).filter(|(_, column)| !column.is_hidden) {
         values.push((stored::from_stored(field, column)?.loaded()?, stored::type_of(column).0));
     }
-    let fields = values.iter().map(|(value, ty)| {
-        ("", (!matches!(value, Datum::Null)).then(|| text::format(value, *ty, &stored::STORED)))
-    });
+    let fields = values
+        .iter()
+        .map(|(value, ty)| ("", value.non_null().map(|value| text::format(value, *ty, &stored::STORED))));
     format.write(fields, false, out);
     Ok(())
 }

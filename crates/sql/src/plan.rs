@@ -8,7 +8,7 @@ use dolmen_store::Table;
 use crate::catalog::SystemTable;
 use crate::expr::{Comparison, Expr, Slot};
 use crate::functions::Function;
-use crate::types::Type;
+use crate::types::{Type, UNMODIFIED};
 
 pub enum Plan {
     Values(Vec<Vec<Expr>>),
@@ -266,6 +266,12 @@ pub struct Heading {
     pub name: String,
     pub ty: Type,
     pub modifier: i32,
+}
+
+impl Heading {
+    pub fn new(name: &str, ty: Type) -> Heading {
+        Heading { name: name.into(), ty, modifier: UNMODIFIED }
+    }
 }
 
 #[expect(clippy::large_enum_variant, reason = "a statement has one, behind an Arc")]

@@ -3,8 +3,8 @@
 use pg_query::protobuf::{FuncCall, SortBy, SortByDir, SortByNulls, WindowDef};
 use pg_query::{Node, NodeEnum};
 
-use super::Binder;
 use super::coerce::common_type;
+use super::{Binder, position_in};
 use crate::error::Result;
 use crate::expr::{Expr, Kind};
 use crate::functions::{self, Body, Function};
@@ -27,13 +27,6 @@ pub(super) struct Collected {
     pub windows: Option<Vec<Window>>,
     pub sets: Option<Vec<Invocation>>,
     pub named_windows: Vec<WindowDef>,
-}
-
-fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
 }
 
 impl Binder<'_> {

@@ -15,7 +15,7 @@ use crate::functions::Body;
 use crate::plan::{Heading, Invocation, Join, Plan, Scan};
 use crate::planner;
 use crate::tree::{self, kind, required};
-use crate::types::{Type, UNMODIFIED};
+use crate::types::Type;
 
 /// Rows, and the names of their columns.
 pub(super) type Input = (Plan, Scope);
@@ -36,10 +36,6 @@ pub(super) fn alias_or<'a>(alias: &'a Option<Alias>, name: &'a str) -> &'a str {
 
 fn column_aliases(alias: &Option<Alias>) -> Vec<&str> {
     alias.as_ref().map(|alias| tree::words(&alias.colnames)).unwrap_or_default()
-}
-
-fn heading(name: &str, ty: Type) -> Heading {
-    Heading { name: name.into(), ty, modifier: UNMODIFIED }
 }
 
 impl Binder<'_> {
@@ -87,11 +83,7 @@ impl Binder<'_> {
         Ok(match catalog::find(self.reader, self.settings, name)? {
             Found::Table(table) => self.scan(table, alias),
             Found::Sequence(sequence, ..) => {
-                let headings = [
-                    heading("last_value", Type::Int8),
-                    heading("log_cnt", Type::Int8),
-                    heading("is_called", Type::Bool),
-                ];
+                let headings = catalog::SEQUENCE_COLUMNS.map(|(name, ty)| Heading::new(name, ty));
                 (Plan::Sequence(sequence.counter), Scope::of(alias, &headings))
             }
             Found::System(table) => {
@@ -133,7 +125,7 @@ impl Binder<'_> {
                     .results
                     .iter()
                     .zip(types)
-                    .map(|((name, _), ty)| heading(name.as_deref().unwrap_or(alias), ty));
+                    .map(|((name, _), ty)| Heading::new(name.as_deref().unwrap_or(alias), ty));
                 let call =
                     Invocation { function, arguments, is_distinct: false, filter: None, order: Vec::new() };
                 (Plan::Expand(Box::new(Plan::unit()), vec![call]), headings.collect())
@@ -148,7 +140,7 @@ impl Binder<'_> {
         let whole = Field { name: alias.into(), value: headings[0].column(0), is_hidden: true };
         let is_scalar =
             headings.len() == 1 && headings[0].name != alias && column_aliases(&item.alias).is_empty();
-        headings.extend(item.ordinality.then(|| heading("ordinality", Type::Int8)));
+        headings.extend(item.ordinality.then(|| Heading::new("ordinality", Type::Int8)));
         let mut scope = Scope { width, ..Scope::of(alias, &headings) };
         // The table's name stands for the value of a function with one column, whatever that is called.
         scope.fields.extend(is_scalar.then_some(whole));

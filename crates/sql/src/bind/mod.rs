@@ -77,6 +77,14 @@ impl Heading {
     }
 }
 
+/// Returns where an item is in a list, to which it is added if it is new.
+fn position_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
 impl<'a> Binder<'a> {
     /// Without `parameters`, a statement may have none.
     pub fn new(reader: &'a Reader, settings: &'a Settings, parameters: Option<&[Type]>) -> Binder<'a> {

@@ -2,7 +2,8 @@
 
 use dolmen_store::Table;
 
-use super::Binder;
+use super::{Binder, position_in};
+use crate::catalog;
 use crate::error::Result;
 use crate::expr::{Expr, Kind};
 use crate::plan::Heading;
@@ -61,13 +62,11 @@ impl Scope {
 
     /// Describes the rows of a scan.
     pub fn of_table(table: &Table, alias: &str) -> Scope {
-        let fields = table.columns.iter().enumerate().filter(|(_, column)| !column.is_hidden).map(
-            |(position, column)| {
-                let (ty, modifier) = stored::type_of(column);
-                let value = Expr { kind: Kind::Column(position), operands: Vec::new(), ty, modifier };
-                Field { name: column.name.clone(), value, is_hidden: false }
-            },
-        );
+        let fields = catalog::columns(table).map(|(position, column)| {
+            let (ty, modifier) = stored::type_of(column);
+            let value = Expr { kind: Kind::Column(position), operands: Vec::new(), ty, modifier };
+            Field { name: column.name.clone(), value, is_hidden: false }
+        });
         let mut scope = Scope::of_fields(alias, fields.collect(), table.columns.len() + 1);
         scope.sources[0].key = table.primary_key.clone();
         scope
@@ -146,11 +145,7 @@ impl Binder<'_> {
     /// Passes a value of one frame through each later one.
     fn passed_down(&mut self, level: usize, mut value: Expr) -> Expr {
         for frame in &mut self.frames[level + 1..] {
-            let position =
-                frame.arguments.iter().position(|known| *known == value).unwrap_or(frame.arguments.len());
-            if position == frame.arguments.len() {
-                frame.arguments.push(value.clone());
-            }
+            let position = position_in(&mut frame.arguments, value.clone());
             value = value.replaced_by(Kind::Argument(position));
         }
         value

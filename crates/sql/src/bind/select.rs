@@ -7,7 +7,7 @@ use pg_query::{Node, NodeEnum};
 use super::calls::Collected;
 use super::from::Input;
 use super::scope::Scope;
-use super::{Binder, Relation};
+use super::{Binder, Relation, position_in};
 use crate::error::Result;
 use crate::expr::{Expr, Kind};
 use crate::plan::{Heading, Invocation, Limit, Plan, SortKey};
@@ -238,11 +238,7 @@ impl Binder<'_> {
             }
             order.push(SortKey { value: value.clone(), is_descending: false, nulls_first: false });
         }
-        let mut computed = |value: &Expr| {
-            let position = values.iter().position(|known| known == value).unwrap_or(values.len());
-            values.extend((position == values.len()).then(|| value.clone()));
-            value.as_column(position)
-        };
+        let mut computed = |value: &Expr| value.as_column(position_in(&mut values, value.clone()));
         order.iter_mut().for_each(|key| key.value = computed(&key.value));
         let distinct_on: Vec<Expr> = distinct_on.iter().map(computed).collect();
         let has_extras = values.len() > headings.len();

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::plan::Heading;
 use crate::session::Settings;
 use crate::tree;
-use crate::types::{Type, UNMODIFIED};
+use crate::types::Type;
 
 /// The one database.
 pub const DATABASE: &str = "druid";
@@ -29,6 +29,13 @@ pub const PUBLIC: &str = dolmen_druid::tables::SCHEMA;
 pub const CATALOG: &str = "pg_catalog";
 
 pub const SCHEMAS: [(u32, &str); 3] = [(11, CATALOG), (2200, PUBLIC), (13_000, "information_schema")];
+
+/// The oid of `pg_database_owner`.
+pub const DATABASE_OWNER: u32 = 6171;
+
+/// What a sequence has when it is read as a table.
+pub const SEQUENCE_COLUMNS: [(&str, Type); 3] =
+    [("last_value", Type::Int8), ("log_cnt", Type::Int8), ("is_called", Type::Bool)];
 
 pub struct SystemTable {
     pub oid: u32,
@@ -48,7 +55,7 @@ static TABLES: LazyLock<Vec<SystemTable>> = LazyLock::new(|| {
         let (oid, name) = (words.next()?.parse().ok()?, words.next()?);
         let heading = |word: &str| {
             let (name, ty) = word.split_once(':')?;
-            Some(Heading { name: name.into(), ty: Type::named(ty)?, modifier: UNMODIFIED })
+            Some(Heading::new(name, Type::named(ty)?))
         };
         Some(SystemTable { oid, name, headings: words.map(heading).collect::<Option<_>>()? })
     };

@@ -3,7 +3,9 @@
 use dolmen_store::{Column, Table};
 
 use super::objects::{OWNER, default_sequence, oid_of};
-use super::{DATABASE, Object, SCHEMAS, SystemTable, columns, default_of, indexes};
+use super::{
+    DATABASE, DATABASE_OWNER, Object, SCHEMAS, SEQUENCE_COLUMNS, SystemTable, columns, default_of, indexes,
+};
 use crate::run::Context;
 use crate::session::PARAMETERS;
 use crate::types::{Datum, Row, TYPES, Type, UNMODIFIED, stored};
@@ -14,7 +16,6 @@ const DEFAULT_COLLATION: u32 = 100;
 const UTF8: u32 = 6;
 const PG_CLASS: u32 = 1259;
 const PG_ATTRDEF: u32 = 2604;
-const DATABASE_OWNER: u32 = 6171;
 const CATALOG_OID: u32 = SCHEMAS[0].0;
 const PUBLIC_OID: u32 = SCHEMAS[1].0;
 
@@ -207,7 +208,7 @@ fn class(context: &Context, oid: u32, object: &Object) -> Named {
         Object::Index(table, _) => {
             ("i", BTREE, object.key().map_or(0, |(_, key)| key.columns.len()), Some(table))
         }
-        Object::Sequence(..) => ("S", 0, 3, None),
+        Object::Sequence(..) => ("S", 0, SEQUENCE_COLUMNS.len(), None),
         Object::System(table) => ("r", HEAP, table.headings.len(), None),
     };
     let rows = table
@@ -235,11 +236,7 @@ fn attributes(context: &Context, oid: u32, object: &Object) -> Vec<Named> {
         (Object::System(table), _) => {
             table.headings.iter().map(|heading| plain(&heading.name, heading.ty)).collect()
         }
-        _ => vec![
-            plain("last_value", Type::Int8),
-            plain("log_cnt", Type::Int8),
-            plain("is_called", Type::Bool),
-        ],
+        _ => SEQUENCE_COLUMNS.map(|(name, ty)| plain(name, ty)).to_vec(),
     };
     let attribute = |((name, (ty, modifier), is_required, has_default), number): (
         (String, (Type, i32), bool, bool),

@@ -217,7 +217,7 @@ fn register_catalog(r: &mut Registry) {
     })
     .reading_state();
     r.scalar("pg_get_userbyid(oid) name", |c| {
-        let mut roles = c.context.roles().chain([(6171, "pg_database_owner")]);
+        let mut roles = c.context.roles().chain([(catalog::DATABASE_OWNER, "pg_database_owner")]);
         done(
             roles
                 .find(|(oid, _)| i64::from(*oid) == c[0].int())

@@ -40,14 +40,7 @@ impl Session {
         prepared: &Prepared,
         plan: Option<&Statement>,
     ) -> Result<Option<Vec<Heading>>> {
-        let texts = |names: &[&str]| {
-            Some(
-                names
-                    .iter()
-                    .map(|&name| Heading { name: name.into(), ty: Type::Text, modifier: UNMODIFIED })
-                    .collect(),
-            )
-        };
+        let texts = |names: &[&str]| Some(names.iter().map(|&name| Heading::new(name, Type::Text)).collect());
         Ok(match &prepared.tree {
             _ if prepared.is_query() => plan.and_then(|plan| plan.headings.clone()),
             Some(NodeEnum::VariableShowStmt(show)) if show.name == "all" => {
