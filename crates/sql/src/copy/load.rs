@@ -9,20 +9,18 @@ use super::Format;
 use super::records::{self, Records};
 use crate::catalog;
 use crate::error::Result;
-use crate::run::modify::{fill_serials, insert_all};
-use crate::run::{Context, Formula, compute};
+use crate::run::modify::{BATCH_BYTES, BATCH_ROWS, fill_serials, insert_all};
+use crate::run::{Formula, compute};
 use crate::session::Shared;
 use crate::tree;
-use crate::types::{Datum, Row, cast, stored, text};
-
-const BATCH_ROWS: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
+use crate::types::{Datum, Row, Style, cast, stored, text};
 
 pub struct Loader {
     table: Arc<Table>,
     pub columns: Vec<usize>,
     format: Format,
-    context: Context,
+    session: Arc<Shared>,
+    style: Style,
     /// A row with each constant default.
     defaults: Row,
     computed: (Vec<usize>, Formula),
@@ -65,13 +63,14 @@ impl Loader {
             .iter()
             .map(|it| stored::from_stored(Field::Value(it.default.clone()), it))
             .collect::<Result<_>>()?;
-        let context = Context::new(session, session.store.peek(), 0, Arc::default());
+        let (_, style) = session.settings_and_style();
         let (records, batch, batch_bytes, count) = Default::default();
         Ok(Loader {
             table,
             columns,
             format,
-            context,
+            session: session.clone(),
+            style,
             defaults,
             computed,
             serials,
@@ -103,7 +102,7 @@ impl Loader {
     async fn flush(&mut self, transaction: &mut Transaction) -> Result<()> {
         let mut rows = std::mem::take(&mut self.batch);
         (self.count, self.batch_bytes) = (self.count + rows.len(), 0);
-        fill_serials(&self.context, transaction, &self.table, &self.serials, &mut rows).await?;
+        fill_serials(&self.session, transaction, &self.table, &self.serials, &mut rows).await?;
         insert_all(transaction, &self.table, rows)
             .await
             .map_err(|error| error.at(format!("COPY {}", self.table.name)))
@@ -133,12 +132,9 @@ impl Loader {
             let (ty, modifier) = stored::type_of(column);
             row[position] = match may_be_null && *bytes == *format.null.as_bytes() {
                 true => Datum::Null,
-                false => cast::modify(
-                    text::parse(ty, text::utf8(&bytes)?, &self.context.style)?,
-                    ty,
-                    modifier,
-                    false,
-                )?,
+                false => {
+                    cast::modify(text::parse(ty, text::utf8(&bytes)?, &self.style)?, ty, modifier, false)?
+                }
             };
         }
         let (positions, formula) = &self.computed;

@@ -13,13 +13,12 @@ use super::Definer;
 use crate::catalog::{self, PUBLIC};
 use crate::error::Result;
 use crate::plan::Heading;
-use crate::run::modify::{fill_serials, insert_all};
-use crate::run::{Context, Formula};
+use crate::run::Formula;
+use crate::run::modify::{BATCH_BYTES, BATCH_ROWS, fill_serials, insert_all};
 use crate::session::Results;
 use crate::tree::{self, kind, present, required};
 use crate::types::{Datum, Type, UNMODIFIED, stored};
 
-const BATCH_ROWS: usize = 1000;
 const INDEXES_MAX: usize = 60;
 const LIKE_DEFAULTS: u32 = 1 << 3;
 const LIKE_INDEXES: u32 = 1 << 6;
@@ -279,7 +278,6 @@ impl Definer<'_> {
             return Ok("CREATE TABLE AS".into());
         }
         let table = self.create(&name.relname, columns, Vec::new()).await?;
-        let context = Context::new(self.session, self.session.store.peek(), 0, Arc::default());
         let (mut count, mut has_more) = (0, !into.skip_data);
         while has_more {
             let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -288,10 +286,10 @@ impl Definer<'_> {
                     row.drain(..).chain([Datum::Null]).map(Datum::loaded).collect::<Result<Vec<_>>>()?;
                 bytes += row.iter().map(Datum::weight).sum::<usize>();
                 rows.push(row);
-                Ok(rows.len() < BATCH_ROWS && bytes < 4 << 20)
+                Ok(rows.len() < BATCH_ROWS && bytes < BATCH_BYTES)
             })?;
             count += rows.len();
-            fill_serials(&context, self.transaction, &table, &table.primary_key, &mut rows).await?;
+            fill_serials(self.session, self.transaction, &table, &table.primary_key, &mut rows).await?;
             dolmen_raft::blocking::run_async(insert_all(self.transaction, &table, rows)).await?;
         }
         Ok(if into.skip_data { "CREATE TABLE AS".into() } else { format!("SELECT {count}") })

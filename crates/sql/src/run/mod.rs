@@ -169,7 +169,8 @@ pub fn compute<T>(is_light: bool, work: impl FnOnce() -> Result<T>) -> Result<T>
 struct Source {
     statement: Arc<Statement>,
     context: Arc<Context>,
-    plan: Box<dyn Fn(&Statement) -> &Plan + Send + Sync>,
+    /// Which write in `WITH` the rows are for, unless they are the statement's own.
+    prelude: Option<usize>,
 }
 
 enum Opened<'a> {
@@ -180,7 +181,12 @@ enum Opened<'a> {
 
 impl Source {
     fn open(&self) -> Result<Opened<'_>> {
-        let (frame, plan) = (self.context.frame(), (self.plan)(&self.statement));
+        let frame = self.context.frame();
+        let plan = match (self.prelude, &self.statement.body) {
+            (Some(position), _) => &self.statement.prelude[position].1.source,
+            (None, Body::Modify(modify)) => &modify.source,
+            (None, Body::Query(plan)) => plan,
+        };
         if self.statement.writes() {
             return frame.open(plan).map(Opened::Rows);
         }
@@ -211,14 +217,8 @@ impl Cursor {
 
     /// Reads a statement's own plan, or that of one of the writes before it.
     fn new(statement: Arc<Statement>, context: Arc<Context>, prelude: Option<usize>) -> Cursor {
-        let plan: Box<dyn Fn(&Statement) -> &Plan + Send + Sync> =
-            Box::new(move |statement| match (prelude, &statement.body) {
-                (Some(position), _) => &statement.prelude[position].1.source,
-                (None, Body::Modify(modify)) => &modify.source,
-                (None, Body::Query(plan)) => plan,
-            });
         Cursor {
-            running: Some(Running::new(Source { statement, context, plan }, |_| Opened::NotYet)),
+            running: Some(Running::new(Source { statement, context, prelude }, |_| Opened::NotYet)),
             has_given_rows: false,
         }
     }

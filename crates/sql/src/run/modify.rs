@@ -17,10 +17,12 @@ use crate::expr::Comparison;
 use crate::plan::{
     Action, Assignments, Body, Change, Insert, Modify, OnConflict, Plan, Statement, Target, Wait,
 };
+use crate::session::Shared;
 use crate::types::{Datum, Row, numeric, stored};
 
-const BATCH_ROWS: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
+/// Rows are locked and written in batches, which end at either of these.
+pub const BATCH_ROWS: usize = 1000;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 /// Druid's cache reads a segment's row again only if this column has moved forward.
 const SEGMENT_STAMP: &str = "used_status_last_updated";
@@ -86,7 +88,7 @@ pub async fn run(
 }
 
 /// Checks a row against its columns, and returns it in the store's form.
-pub fn storable(table: &Table, row: Row) -> Result<Vec<Value>> {
+fn storable(table: &Table, row: Row) -> Result<Vec<Value>> {
     row.into_iter().enumerate().map(|(position, value)| storable_value(table, position, value)).collect()
 }
 
@@ -193,7 +195,7 @@ impl<'a> Writer<'a> {
     }
 
     async fn insert(&mut self, insert: &Insert, mut rows: Vec<Row>) -> Result<()> {
-        fill_serials(self.context, self.transaction, self.table, &insert.serials, &mut rows).await?;
+        fill_serials(&self.context.session, self.transaction, self.table, &insert.serials, &mut rows).await?;
         let needs_rows = self.modify.returning.is_some() || insert.on_conflict.is_some();
         let keep = |row: &Row| if needs_rows { [&row[..], &[Datum::Null]].concat() } else { Vec::new() };
         let kept: Vec<Row> = rows.iter().map(keep).collect();
@@ -308,7 +310,7 @@ impl<'a> Writer<'a> {
 
 /// Gives new rows the next numbers of some columns' counters.
 pub async fn fill_serials(
-    context: &Context,
+    session: &Shared,
     transaction: &mut Transaction,
     table: &Table,
     serials: &[usize],
@@ -319,12 +321,12 @@ pub async fn fill_serials(
         let Some(sequence) = &column.sequence else { continue };
         // Whoever has the whole table, as an import does, may yet move the counter on.
         transaction.share_table(table).await?;
-        let first = context.session.store.take_serials(sequence.counter, rows.len()).await?;
+        let first = session.store.take_serials(sequence.counter, rows.len()).await?;
         for (row, number) in rows.iter_mut().zip(first..) {
             row[position] = numeric::fit(stored::type_of(column).0, Some(number))?;
         }
         if !column.is_hidden {
-            context.session.remember_serial(sequence.counter, first + rows.len() as i64 - 1);
+            session.remember_serial(sequence.counter, first + rows.len() as i64 - 1);
         }
     }
     Ok(())
