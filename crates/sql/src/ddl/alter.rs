@@ -1,4 +1,5 @@
-//! `ALTER TABLE`. Adding a column, names and defaults change no row. Any other change copies the table.
+//! `ALTER TABLE`. Names, `NOT NULL`, dropping a unique constraint and adding a plain column change no row. Any other
+//! change copies the table, as does another constant default, since rows from before a column read theirs from it.
 
 use dolmen_store::{Column, Field, Query, Table, Value};
 use pg_query::protobuf::{
@@ -53,7 +54,7 @@ impl Definer<'_> {
         use AlterTableType::*;
         let kind = command.subtype();
         match kind {
-            // Every user may do everything, so an owner means nothing. Nor do tuning options.
+            // A user's role holds for every table, so an owner means nothing. Nor do tuning options.
             AtChangeOwner | AtSetRelOptions | AtResetRelOptions | AtSetStatistics => return Ok(()),
             AtAddColumn => {
                 return self

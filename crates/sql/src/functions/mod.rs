@@ -201,7 +201,7 @@ pub fn named(name: &str) -> &'static [Function] {
     FUNCTIONS.get(name).map_or(&[], Vec::as_slice)
 }
 
-/// Returns whether PostgreSQL has a function, an operator or a type of this name.
+/// Returns whether PostgreSQL has a function, an operator, a type, a parameter or a catalog relation of this name.
 pub fn exists_in_postgresql(name: &str) -> bool {
     include_str!("postgresql.txt").split_ascii_whitespace().any(|known| known == name)
 }

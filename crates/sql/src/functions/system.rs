@@ -249,7 +249,7 @@ fn register_catalog(r: &mut Registry) {
     });
     r.set("pg_partition_ancestors(regclass) relid:regclass", |_| column_of(Vec::new()));
     r.set("pg_options_to_table(text[]) option_name:text,option_value:text", options);
-    // Every user may do everything, so no object has privileges of its own.
+    // A user's role holds for every table, so no object has privileges of its own.
     r.scalar("acldefault(char,oid) aclitem[]", |_| Ok(Datum::Array(Vec::new())));
     let privileges = "has_T_privilege(any,text) bool; has_T_privilege(any,any,text) bool";
     r.scalar("pg_has_role(any,text) bool; pg_has_role(any,any,text) bool", |_| done(true));
