@@ -255,17 +255,16 @@ impl Definer<'_> {
             }
             table.columns[position].name.clone_from(new);
         } else {
+            if is_part && !catalog::indexes(&table).any(|key| key.is_constraint && key.name == old) {
+                fail!(UNDEFINED_OBJECT, "constraint \"{old}\" for table \"{}\" does not exist", name.relname);
+            }
             self.claim(new, false).await?;
             let sequences =
                 table.columns.iter_mut().filter_map(|column| Some(&mut column.sequence.as_mut()?.name));
             let names = [&mut table.name, &mut table.primary_key_name]
                 .into_iter()
                 .chain(table.indexes.iter_mut().map(|it| &mut it.name));
-            if names.chain(sequences).filter(|name| *name == old).map(|name| name.clone_from(new)).count()
-                == 0
-            {
-                fail!(UNDEFINED_OBJECT, "constraint \"{old}\" for table \"{}\" does not exist", name.relname);
-            }
+            names.chain(sequences).filter(|name| *name == old).for_each(|name| name.clone_from(new));
         }
         self.redefine(table).await.and(Ok(tag))
     }
