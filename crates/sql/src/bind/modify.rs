@@ -122,15 +122,8 @@ impl Binder<'_> {
     fn insert(&mut self, insert: &InsertStmt) -> Result<Bound> {
         let name = present(&insert.relation)?;
         let table = catalog::writable(self.reader, self.settings, name)?;
-        let mut given =
-            insert.cols.iter().map(|node| column_target(&table, node)).collect::<Result<Vec<_>>>()?;
-        if let Some((_, &twice)) = given.iter().enumerate().find(|(number, it)| given[..*number].contains(it))
-        {
-            fail!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", table.columns[twice].name);
-        }
-        if given.is_empty() {
-            given.extend(catalog::columns(&table).map(|(position, _)| position));
-        }
+        let named = insert.cols.iter().map(|node| column_target(&table, node)).collect::<Result<Vec<_>>>()?;
+        let given = catalog::given_columns(&table, named)?;
         let (mut source, count) = self.new_rows(insert, &table, &given)?;
         if count < insert.cols.len() {
             fail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");

@@ -194,3 +194,14 @@ pub fn position(table: &Table, name: &str) -> Result<usize> {
         error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name)
     })
 }
+
+/// Returns the columns that `INSERT` or `COPY` has values for: those that it names, or else all.
+pub fn given_columns(table: &Table, mut named: Vec<usize>) -> Result<Vec<usize>> {
+    if let Some((_, &twice)) = named.iter().enumerate().find(|(number, it)| named[..*number].contains(it)) {
+        fail!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", table.columns[twice].name);
+    }
+    if named.is_empty() {
+        named.extend(columns(table).map(|(position, _)| position));
+    }
+    Ok(named)
+}

@@ -40,13 +40,11 @@ impl Loader {
     ) -> Result<Loader> {
         let reader = transaction.reader().await?;
         let table = catalog::writable(&reader, &session.settings(), tree::present(&copy.relation)?)?;
-        let mut columns = tree::words(&copy.attlist)
+        let named = tree::words(&copy.attlist)
             .into_iter()
             .map(|name| catalog::position(&table, name))
             .collect::<Result<Vec<_>>>()?;
-        if columns.is_empty() {
-            columns.extend(catalog::columns(&table).map(|(position, _)| position));
-        }
+        let columns = catalog::given_columns(&table, named)?;
         let omitted = || table.columns.iter().enumerate().filter(|(position, _)| !columns.contains(position));
         let serials = omitted().filter(|(_, column)| column.serial).map(|(position, _)| position).collect();
         let (mut positions, mut nodes) = (Vec::new(), Vec::new());
