@@ -23,6 +23,7 @@ mod fingerprint;
 pub mod layout;
 pub mod offsets;
 mod pending;
+mod place;
 pub mod rules;
 mod segment;
 mod time;
@@ -32,9 +33,10 @@ pub mod upgrade;
 pub use error::{Error, Result};
 pub use fingerprint::{schema_fingerprint, sha1_hex};
 pub use pending::{PendingRow, PendingSegment};
+pub use place::Place;
 pub use rules::{Rule, Rules};
 pub use segment::{
-    Bounds, Place, Segment, SegmentId, SegmentParser, SegmentPayload, ShardSpec, validate_data_source,
+    Bounds, Segment, SegmentId, SegmentParser, SegmentPayload, ShardSpec, validate_data_source,
 };
 pub use time::{Granularity, Instant, Interval, Period};
 pub use timeline::{Conflict, Slice, Timeline, find_conflict};

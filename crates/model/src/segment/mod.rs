@@ -19,7 +19,6 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 pub use id::{SegmentId, validate_data_source};
-pub use load_spec::Place;
 pub use payload::SegmentPayload;
 pub use shard::{Bounds, ShardSpec};
 
