@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::WHAT;
-use super::payload::{field, parse_object};
+use super::raw_object::RawObject;
 use crate::{Error, Place, Result};
 
 /// A type of load spec that names a bucket and a key.
@@ -59,8 +59,8 @@ impl Place {
 
     /// Returns a segment's payload with its files at this place. All else in it keeps its text.
     pub fn write_into(&self, payload: &[u8]) -> Result<Vec<u8>> {
-        let mut object = parse_object(payload)?;
-        let mut spec = field(&object, "loadSpec")?;
+        let mut object = RawObject::parse(payload)?;
+        let mut spec = object.get("loadSpec")?;
         let stays = Place::of_segment(payload)?.is_some_and(|old| old.scheme == self.scheme);
         let bucketed = BUCKETED.iter().find(|it| it.scheme == self.scheme).zip(self.rest.split_once('/'));
         let fields = match bucketed {

@@ -28,19 +28,19 @@ impl SegmentPayload {
     ///
     /// Aggregators, filters and load specs are not looked into: their types depend on Druid's extensions.
     pub fn check(payload: &[u8]) -> Result<SegmentPayload> {
-        let mut object = parse_object(payload)?;
+        let mut object = RawObject::parse(payload)?;
         let segment = Segment::parse(payload)?;
-        check_identity(&segment, &field(&object, "identifier")?)?;
-        check_shard_spec(&field(&object, "shardSpec")?, segment.shard_spec())?;
-        check_compaction_state(&field(&object, "lastCompactionState")?)?;
-        expect("loadSpec", &field(&object, "loadSpec")?, Value::is_object, "an object")?;
+        check_identity(&segment, &object.get("identifier")?)?;
+        check_shard_spec(&object.get("shardSpec")?, segment.shard_spec())?;
+        check_compaction_state(&object.get("lastCompactionState")?)?;
+        expect("loadSpec", &object.get("loadSpec")?, Value::is_object, "an object")?;
         for name in ["binaryVersion", "totalRows"] {
-            expect(name, &field(&object, name)?, is_int, "a 32-bit integer")?;
+            expect(name, &object.get(name)?, is_int, "a 32-bit integer")?;
         }
 
         let mut joined_any = false;
         for name in ["dimensions", "metrics", "projections"] {
-            match field(&object, name)? {
+            match object.get(name)? {
                 Value::Array(names) => {
                     object.set(name, &join_names(name, &names)?);
                     joined_any = true;
@@ -55,7 +55,7 @@ impl SegmentPayload {
     /// Its `identifier` follows, and every other field keeps its text.
     pub fn rewrite(&self, interval: Interval, version: &str, shard_spec: &Value) -> Result<SegmentPayload> {
         let partition = ShardSpec::from_json(shard_spec)?.partition();
-        let mut object = parse_object(&self.bytes)?;
+        let mut object = RawObject::parse(&self.bytes)?;
         object.set("interval", &json!(interval));
         object.set("version", &json!(version));
         object.set("shardSpec", shard_spec);
@@ -66,26 +66,18 @@ impl SegmentPayload {
 
     /// Returns the same payload, marked as compacted to the state with this fingerprint.
     pub fn with_fingerprint(&self, fingerprint: &str) -> Result<SegmentPayload> {
-        let mut object = parse_object(&self.bytes)?;
+        let mut object = RawObject::parse(&self.bytes)?;
         object.set("indexingStateFingerprint", &json!(fingerprint));
         SegmentPayload::stored(object.into_bytes())
     }
 
     /// Returns the whole shard spec, with the fields that [`ShardSpec`] leaves out.
     pub fn shard_spec_json(&self) -> Result<Value> {
-        Ok(match field(&parse_object(&self.bytes)?, "shardSpec")? {
+        Ok(match RawObject::parse(&self.bytes)?.get("shardSpec")? {
             Value::Null => json!({"type": "numbered", "partitionNum": 0, "partitions": 1}),
             shard_spec => shard_spec,
         })
     }
-}
-
-pub(super) fn parse_object(payload: &[u8]) -> Result<RawObject> {
-    serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))
-}
-
-pub(super) fn field(object: &RawObject, name: &str) -> Result<Value> {
-    object.get(name).map_err(|cause| Error::payload(WHAT, format!("{name}: {cause}")))
 }
 
 /// Refuses a value that is neither null nor accepted by `test`.

@@ -1,4 +1,4 @@
-//! Edits some fields of a JSON object and leaves the text of the others as it is.
+//! Edits some fields of a segment's payload and leaves the text of the others as it is.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -7,14 +7,21 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::WHAT;
+use crate::{Error, Result};
+
 /// The fields of a JSON object in order, each value as its JSON text. No name occurs twice.
 pub(super) struct RawObject(Vec<(String, String)>);
 
 impl RawObject {
+    pub fn parse(payload: &[u8]) -> Result<RawObject> {
+        serde_json::from_slice(payload).map_err(|cause| Error::payload(WHAT, cause))
+    }
+
     /// Parses a field's value. An absent field is null.
-    pub fn get(&self, name: &str) -> serde_json::Result<Value> {
-        let field = self.0.iter().find(|(key, _)| key == name);
-        field.map_or(Ok(Value::Null), |(_, text)| serde_json::from_str(text))
+    pub fn get(&self, name: &str) -> Result<Value> {
+        let Some((_, text)) = self.0.iter().find(|(key, _)| key == name) else { return Ok(Value::Null) };
+        serde_json::from_str(text).map_err(|cause| Error::payload(WHAT, format!("{name}: {cause}")))
     }
 
     /// Replaces a field's value, or adds the field at the end.
