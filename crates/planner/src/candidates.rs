@@ -82,7 +82,7 @@ impl<'t, 'a> Finder<'t, 'a> {
     fn refuse_unbounded(&self, tier: &Tier) -> Result<(), SkipReason> {
         let stops_tier = |chunk: &Interval| {
             chunk.is_unbounded()
-                && (tier.granularity().is_some() || common(*chunk, tier.range).is_unbounded())
+                && (tier.granularity().is_some() || chunk.intersection(tier.range).is_unbounded())
         };
         match self.chunks.iter().map(|&(interval, _)| interval).find(stops_tier) {
             Some(segment) => Err(SkipReason::Unbounded { segment }),
@@ -94,18 +94,12 @@ impl<'t, 'a> Finder<'t, 'a> {
     fn spans(&self, granularity: &Granularity, range: Interval) -> dolmen_model::Result<Vec<Interval>> {
         let widened = self.chunks.iter().map(|&(interval, _)| granularity.widen(interval));
         let widened = widened.collect::<dolmen_model::Result<Vec<Interval>>>()?;
-        // Between two neighbouring edges, the same chunks touch every bucket.
-        let mut edges: Vec<Instant> =
-            widened.iter().flat_map(|buckets| [buckets.start, buckets.end]).collect();
-        edges.sort_unstable();
-        edges.dedup();
-
         let mut spans = Vec::new();
         // Of the chunks before `started`, `oldest` is the first that still touches the current buckets.
         let (mut oldest, mut started) = (0, 0);
         let (mut data_end, mut bytes_end) = (Instant::MIN, Instant::MIN);
-        for pair in edges.windows(2) {
-            let buckets = Interval { start: pair[0], end: pair[1] };
+        // Within one piece, the same chunks touch every bucket.
+        for buckets in Interval::pieces(widened.iter().copied()) {
             while widened.get(started).is_some_and(|next| next.start <= buckets.start) {
                 let (interval, has_bytes) = self.chunks[started];
                 data_end = data_end.max(interval.end);
@@ -124,9 +118,4 @@ impl<'t, 'a> Finder<'t, 'a> {
         spans.dedup();
         Ok(spans)
     }
-}
-
-/// Returns the time that two overlapping intervals share.
-pub(crate) fn common(a: Interval, b: Interval) -> Interval {
-    Interval { start: a.start.max(b.start), end: a.end.min(b.end) }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use dolmen_model::{Instant, Interval, Segment, Timeline};
 
-use crate::candidates::{Candidate, Finder, common};
+use crate::candidates::{Candidate, Finder};
 use crate::policy::bytes_of;
 use crate::state::Judge;
 use crate::task::{Order, slots_of};
@@ -60,7 +60,7 @@ pub fn end_of_data(timeline: &Timeline<'_>) -> Option<Instant> {
 /// planned by itself or with all the rest.
 pub fn whole_buckets(tiers: &[Tier], part: Interval) -> Interval {
     let widened = tiers.iter().filter(|tier| tier.range.overlaps(part)).map(|tier| {
-        let shared = common(part, tier.range);
+        let shared = part.intersection(tier.range);
         tier.granularity()
             .map_or(Ok(shared), |granularity| granularity.widen(shared))
             .unwrap_or(Interval::ETERNITY)
@@ -86,7 +86,7 @@ pub fn plan_tiers<'a>(spec: &Spec, tiers: Vec<Tier>, timeline: &Timeline<'a>, in
         let mut search = Search { spec, tier, timeline, barriers: &barriers, suspect: input.suspect, judge };
         let mut umbrellas = HashSet::new();
         let searched = finder.for_each(tier, |candidate| {
-            let (umbrella, interval) = (candidate.umbrella, common(candidate.interval, tier.range));
+            let (umbrella, interval) = (candidate.umbrella, candidate.interval.intersection(tier.range));
             if !umbrellas.contains(&umbrella) {
                 match search.decide(candidate, index) {
                     Ok(None) => plan.done.push(interval),

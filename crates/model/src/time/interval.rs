@@ -58,6 +58,19 @@ impl Interval {
         Interval { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 
+    /// Returns the time that two overlapping intervals share.
+    pub fn intersection(self, other: Interval) -> Interval {
+        Interval { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    /// Cuts time at both ends of every interval, and returns the pieces between the cuts, oldest first.
+    pub fn pieces(intervals: impl Iterator<Item = Interval>) -> impl Iterator<Item = Interval> {
+        let mut cuts: Vec<Instant> = intervals.flat_map(|interval| [interval.start, interval.end]).collect();
+        cuts.sort_unstable();
+        cuts.dedup();
+        (1..cuts.len()).map(move |at| Interval { start: cuts[at - 1], end: cuts[at] })
+    }
+
     /// Returns whether the text of both ends sorts in time order.
     pub fn compares_as_text(self) -> bool {
         self.start.compares_as_text() && self.end.compares_as_text()

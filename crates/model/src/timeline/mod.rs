@@ -21,7 +21,7 @@ use std::ops::Range;
 
 pub use conflict::{Conflict, find_conflict};
 
-use crate::{Instant, Interval, Segment};
+use crate::{Interval, Segment};
 
 /// The visible part of a set of segments, which must all be of one datasource.
 ///
@@ -176,11 +176,6 @@ impl<'a> Timeline<'a> {
 /// Returns the slices, and for each chunk whether it is *exposed*: at some instant, no higher version hides
 /// it.
 fn sweep<'a>(chunks: &[Chunk<'a>]) -> (Vec<Slice<'a>>, Vec<bool>) {
-    let mut boundaries: Vec<Instant> =
-        chunks.iter().flat_map(|chunk| [chunk.interval.start, chunk.interval.end]).collect();
-    boundaries.sort_unstable();
-    boundaries.dedup();
-
     let mut slices: Vec<Slice> = Vec::new();
     let mut exposed: Vec<bool> = chunks.iter().map(|chunk| chunk.interval.is_empty()).collect();
     let mut upcoming = chunks.iter().enumerate().peekable();
@@ -189,8 +184,7 @@ fn sweep<'a>(chunks: &[Chunk<'a>]) -> (Vec<Slice<'a>>, Vec<bool>) {
     let mut complete: BinaryHeap<(&str, usize)> = BinaryHeap::new();
     let mut hidden: BinaryHeap<(&str, usize)> = BinaryHeap::new();
 
-    for step in boundaries.windows(2) {
-        let interval = Interval { start: step[0], end: step[1] };
+    for interval in Interval::pieces(chunks.iter().map(|chunk| chunk.interval)) {
         let has_ended = |index: usize| chunks[index].interval.end <= interval.start;
         while let Some((index, chunk)) = upcoming.next_if(|(_, chunk)| chunk.interval.start <= interval.start)
         {

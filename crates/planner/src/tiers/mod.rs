@@ -88,14 +88,10 @@ impl Layout {
 
 /// Returns the ranges whose target differs between two layouts of one spec.
 pub fn moved_between(before: &[Tier], after: &[Tier]) -> Vec<Interval> {
-    let mut edges: Vec<Instant> =
-        before.iter().chain(after).flat_map(|it| [it.range.start, it.range.end]).collect();
-    edges.sort_unstable();
-    edges.dedup();
     let target = |tiers: &[Tier], range| {
         let tier = tiers.iter().find(|tier| tier.range.contains(range))?;
         Some((tier.rules.clone(), tier.target.fingerprint.clone()))
     };
-    let ranges = edges.windows(2).map(|pair| Interval { start: pair[0], end: pair[1] });
+    let ranges = Interval::pieces(before.iter().chain(after).map(|tier| tier.range));
     ranges.filter(|&range| target(before, range) != target(after, range)).collect()
 }
