@@ -12,7 +12,7 @@
 //! The work depends on the number of chunks, not of buckets: buckets that the same chunks touch are taken
 //! together.
 
-use dolmen_model::{Granularity, Instant, Interval, Segment, Timeline};
+use dolmen_model::{Granularity, Instant, Interval, Segment, Slice, Timeline};
 
 use crate::{SkipReason, Tier};
 
@@ -36,9 +36,7 @@ pub(crate) struct Finder<'t, 'a> {
 
 impl<'t, 'a> Finder<'t, 'a> {
     pub fn new(timeline: &'t Timeline<'a>) -> Finder<'t, 'a> {
-        let mut slices: Vec<_> = timeline.slices().iter().collect();
-        slices.sort_by_key(|slice| slice.chunk_interval);
-        slices.dedup_by_key(|slice| slice.chunk_interval);
+        let slices = one_per_chunk(timeline.slices());
         let has_bytes = |positions: &[usize]| positions.iter().any(|&at| timeline.segment(at).size() > 0);
         let chunks =
             slices.iter().map(|slice| (slice.chunk_interval, has_bytes(timeline.members(slice)))).collect();
@@ -52,10 +50,7 @@ impl<'t, 'a> Finder<'t, 'a> {
         let segments =
             |positions: &[usize]| positions.iter().map(|&at| self.timeline.segment(at)).collect::<Vec<_>>();
         let Some(granularity) = tier.granularity() else {
-            let mut slices: Vec<_> = self.timeline.lookup(tier.range).iter().collect();
-            slices.sort_by_key(|slice| slice.chunk_interval);
-            slices.dedup_by_key(|slice| slice.chunk_interval);
-            for slice in slices.into_iter().rev() {
+            for slice in one_per_chunk(self.timeline.lookup(tier.range)).into_iter().rev() {
                 let segments = segments(self.timeline.members(slice));
                 if segments.iter().any(|segment| segment.size() > 0) {
                     visit(Candidate {
@@ -118,4 +113,12 @@ impl<'t, 'a> Finder<'t, 'a> {
         spans.dedup();
         Ok(spans)
     }
+}
+
+/// Returns the first slice of each chunk, sorted by the chunks' intervals.
+fn one_per_chunk<'t, 'a>(slices: &'t [Slice<'a>]) -> Vec<&'t Slice<'a>> {
+    let mut slices: Vec<_> = slices.iter().collect();
+    slices.sort_by_key(|slice| slice.chunk_interval);
+    slices.dedup_by_key(|slice| slice.chunk_interval);
+    slices
 }

@@ -90,7 +90,10 @@ pub fn plan_tiers<'a>(spec: &Spec, tiers: Vec<Tier>, timeline: &Timeline<'a>, in
             if !umbrellas.contains(&umbrella) {
                 match search.decide(candidate, index) {
                     Ok(None) => plan.done.push(interval),
-                    Ok(Some(job)) => jobs.push((umbrellas.insert(umbrella).then_some(umbrella), job)),
+                    Ok(Some(job)) => {
+                        umbrellas.insert(umbrella);
+                        jobs.push((umbrella, job));
+                    }
                     Err(reason) => plan.skipped.push(Skipped { interval, reason }),
                 }
             }

@@ -69,10 +69,7 @@ fn parse_template(data_source: &str, template: &Node, engine: Engine) -> Result<
     }
     let query = template.field("sqlTemplate");
     sql::check(&query, data_source)?;
-    let tasks = query.field("context").field("maxNumTasks");
-    if crate::task::count(tasks.json).is_some_and(|count| count < 2) {
-        return Err(tasks.invalid("the msq engine needs at least 2 tasks"));
-    }
+    engine::check_msq_tasks(&query.field("context"))?;
     target.context = query.field("context").optional()?.unwrap_or_default();
     target.sql = Some(query.json.clone());
     Ok(target)

@@ -40,9 +40,7 @@ pub(super) fn check(target: &Target, state: &Node, tuning: &Node, context: &Node
         }
         _ => {}
     }
-    if target.context.get("maxNumTasks").and_then(crate::task::count).is_some_and(|tasks| tasks < 2) {
-        return unfit(context.field("maxNumTasks"), "needs at least 2 tasks");
-    }
+    check_msq_tasks(context)?;
     let metrics = list(&given["metricsSpec"]);
     if given["granularitySpec"].is_object() && metrics.is_empty() == (target.state.rollup == Some(true)) {
         let node = if metrics.is_empty() {
@@ -62,4 +60,13 @@ pub(super) fn check(target: &Target, state: &Node, tuning: &Node, context: &Node
         }
         None => Ok(()),
     }
+}
+
+/// Refuses a context that leaves no task for a worker beside the controller.
+pub(super) fn check_msq_tasks(context: &Node) -> Result<()> {
+    let tasks = context.field("maxNumTasks");
+    if crate::task::count(tasks.json).is_some_and(|count| count < 2) {
+        return Err(tasks.invalid("the msq engine needs at least 2 tasks"));
+    }
+    Ok(())
 }

@@ -183,7 +183,6 @@ impl Rules {
 
     fn config(&self, rules: &[&Rule]) -> Value {
         let all = |name: &'static str| rules.iter().filter_map(move |rule| rule.settings.get(name));
-        let one = |name| all(name).next().cloned().unwrap_or_default();
         let joined = |name| all(name).flat_map(|list| list.as_array().into_iter().flatten().cloned());
         let unless_empty = |list: Vec<Value>| if list.is_empty() { Value::Null } else { list.into() };
 
@@ -195,7 +194,9 @@ impl Rules {
             all(name).for_each(|value| config["tuningConfig"][name] = value.clone());
         }
         for name in ["segmentGranularity", "queryGranularity", "rollup"] {
-            all(name).for_each(|_| config["granularitySpec"][name] = one(name));
+            if let Some(value) = all(name).next() {
+                config["granularitySpec"][name] = value.clone();
+            }
         }
         config["projections"] = unless_empty(joined("projections").collect());
         let filter = deletions::keeping_all_but(all("filter").cloned().collect());
