@@ -1,4 +1,4 @@
-//! Checks a source's column list against the layout.
+//! Checks a source's columns and their types against the layout.
 
 use dolmen_model::layout::{SqlType, TableLayout};
 
@@ -55,4 +55,33 @@ pub(crate) fn check_count(table: &Table, values: usize) -> Result<(), Cause> {
 /// The notice for a column that the layout lacks and whose type is unknown or not supported.
 pub(crate) fn read_as_text(table: &str, column: &str) -> String {
     format!("the type of column {table}.{column} is not carried over; its values are read as text")
+}
+
+/// Returns whether a serial feeds the table's `id` column.
+pub(crate) fn has_serial(layout: &TableLayout) -> bool {
+    layout.column("id").is_some_and(|id| id.sql_type == SqlType::BigSerial)
+}
+
+/// Returns the stored type that holds every value of one of PostgreSQL's, given by its name in the catalog.
+pub(crate) fn type_named(name: &str, length: Option<u32>) -> Option<SqlType> {
+    match name {
+        "varchar" => Some(length.map_or(SqlType::Text, SqlType::Varchar)),
+        "bpchar" => Some(length.map_or(SqlType::Text, SqlType::Char)),
+        "text" => Some(SqlType::Text),
+        "bool" => Some(SqlType::Boolean),
+        "int2" | "int4" | "serial" => Some(SqlType::Integer),
+        "int8" | "bigserial" => Some(SqlType::BigInt),
+        "bytea" => Some(SqlType::Bytea),
+        _ => None,
+    }
+}
+
+/// Returns whether two types differ at most in their size.
+pub(crate) fn same_family(left: SqlType, right: SqlType) -> bool {
+    let family = |sql_type| match sql_type {
+        SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Text => SqlType::Text,
+        SqlType::Integer | SqlType::BigInt | SqlType::BigSerial => SqlType::BigInt,
+        SqlType::Boolean | SqlType::Bytea => sql_type,
+    };
+    family(left) == family(right)
 }

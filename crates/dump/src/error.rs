@@ -5,6 +5,10 @@ use std::path::Path;
 
 use crate::{RECORD_BYTES_MAX, VALUE_BYTES_MAX};
 
+/// The error for each of pg_dump's archive formats.
+pub(crate) const ARCHIVE: &str = "this is a pg_dump archive in custom, tar or directory format; convert it \
+                                  to a plain dump with `pg_restore --file=dump.sql ARCHIVE`";
+
 /// What is wrong, in words. The reader that knows the file and line turns it into an [`Error`].
 pub(crate) type Cause = String;
 

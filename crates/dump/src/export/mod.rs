@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use dolmen_model::layout::{self, SqlType, TableLayout};
 
-use crate::error::Cause;
+use crate::error::{ARCHIVE, Cause};
 use crate::input::Progress;
 use crate::names::{self, Names, Qualified, Role};
-use crate::{Error, Item, Row, Table, columns, sql, value};
+use crate::{Error, Item, Row, Table, columns, value};
 use records::Records;
 
 /// The tables that every release exports, with their columns in the export's order.
@@ -75,7 +75,7 @@ impl Reader {
         let mut paths: Vec<PathBuf> = entries.map_err(|error| Error::unreadable(folder, &error))?;
         paths.sort();
         if paths.iter().any(|path| path.ends_with("toc.dat")) {
-            return Err(Error::whole(folder, sql::ARCHIVE));
+            return Err(Error::whole(folder, ARCHIVE));
         }
         let mut reader = Reader { files: VecDeque::new(), current: None, items: VecDeque::new(), progress };
         for path in paths {

@@ -6,6 +6,7 @@ mod postgres;
 mod tls;
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
 
 use dolmen_model::layout::{SqlType, TableLayout};
 
@@ -15,6 +16,7 @@ use crate::input::Progress;
 use crate::names::{self, Names, Qualified, Role};
 use crate::{Error, Item, Row, Value, columns, value};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const ITEMS_QUEUED: usize = 16;
 
 /// An item, the end, or why there are no more.
@@ -128,7 +130,7 @@ impl Reader {
         notices.into_iter().try_for_each(|notice| self.send(notice))?;
         for (declared, layout, table) in tables {
             self.read_table(&mut database, &table, layout, &declared).await?;
-            if layout.column("id").is_some_and(|id| id.sql_type == SqlType::BigSerial) {
+            if columns::has_serial(layout) {
                 self.send(Item::Serial { layout, last_value: database.last_serial(&table).await? })?;
             }
         }

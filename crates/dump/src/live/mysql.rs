@@ -1,18 +1,14 @@
 //! A live MySQL or MariaDB.
 
-use std::time::Duration;
-
 use dolmen_model::layout::SqlType;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder, SslOpts, Value};
 
 use super::address::{Address, Security};
-use super::{Database, Declared, Fields, explain};
+use super::{CONNECT_TIMEOUT, Database, Declared, Fields, explain};
 use crate::RECORD_BYTES_MAX;
 use crate::error::Cause;
 use crate::names::Qualified;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 const BEGIN: [&str; 4] = [
     "SET NAMES utf8mb4",

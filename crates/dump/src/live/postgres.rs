@@ -1,7 +1,6 @@
 //! A live PostgreSQL.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use dolmen_model::layout::SqlType;
 use futures::TryStreamExt;
@@ -10,11 +9,10 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Address, Security};
-use super::{Database, Declared, Fields, explain, tls};
+use super::{CONNECT_TIMEOUT, Database, Declared, Fields, explain, tls};
+use crate::columns;
 use crate::error::Cause;
 use crate::names::Qualified;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// With row security off, a policy that would hide rows is an error.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off; \
@@ -87,7 +85,7 @@ impl Database for Postgres {
             literal(table)
         );
         let declared = |[name, type_name, length]: [String; 3]| {
-            let sql_type = crate::sql::type_named(&type_name, length.parse().ok());
+            let sql_type = columns::type_named(&type_name, length.parse().ok());
             Declared { name, sql_type, is_encoded: sql_type == Some(SqlType::Bytea) }
         };
         Ok(self.texts(&columns).await?.into_iter().map(declared).collect())

@@ -121,7 +121,7 @@ impl Catalog {
             let name = column.colname.as_str();
             let sql_type = column.type_name.as_ref().and_then(tree::sql_type);
             match (layout.column(name), sql_type) {
-                (Some(known), Some(sql_type)) if tree::same_family(known.sql_type, sql_type) => {}
+                (Some(known), Some(sql_type)) if columns::same_family(known.sql_type, sql_type) => {}
                 (Some(_), _) => {
                     return Err(format!(
                         "column {0}.{name} does not have the type that Druid gives it; if the table is not \
@@ -202,8 +202,7 @@ impl Catalog {
         };
         let table = self.sequences.get(sequence).cloned().or_else(by_name);
         let layout = table.and_then(|table| self.layout(&table));
-        match layout.filter(|layout| layout.column("id").is_some_and(|id| id.sql_type == SqlType::BigSerial))
-        {
+        match layout.filter(|layout| columns::has_serial(layout)) {
             Some(layout) => self.items.push_back(Item::Serial { layout, last_value }),
             None => self.notice(format!("sequence {sequence} is left out")),
         }

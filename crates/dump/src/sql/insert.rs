@@ -59,6 +59,6 @@ fn field(sql_type: SqlType, node: &Node, crlf: bool) -> Result<Value, Cause> {
 fn without_cast(sql_type: SqlType, node: &Node) -> Option<&Node> {
     let Some(NodeEnum::TypeCast(cast)) = &node.node else { return None };
     let type_name = cast.type_name.as_ref()?;
-    let harmless = type_name.typmods.is_empty() && tree::same_family(tree::sql_type(type_name)?, sql_type);
+    let harmless = type_name.typmods.is_empty() && columns::same_family(tree::sql_type(type_name)?, sql_type);
     cast.arg.as_deref().filter(|_| harmless)
 }

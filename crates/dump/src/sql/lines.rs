@@ -5,13 +5,9 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::error::too_long;
+use crate::error::{ARCHIVE, too_long};
 use crate::input::{BUFFER_BYTES, CountedFile, Progress};
 use crate::{Error, RECORD_BYTES_MAX};
-
-/// The error for each of pg_dump's archive formats.
-pub(crate) const ARCHIVE: &str = "this is a pg_dump archive in custom, tar or directory format; convert it \
-                                  to a plain dump with `pg_restore --file=dump.sql ARCHIVE`";
 
 type Stream = Box<dyn Read + Send>;
 

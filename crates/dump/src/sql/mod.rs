@@ -13,8 +13,6 @@ mod quoting;
 mod script;
 mod tree;
 
-pub(crate) use self::tree::type_named;
-
 use std::path::Path;
 
 use pg_query::NodeEnum;
@@ -26,7 +24,6 @@ use crate::names::{self, Names, Qualified, Role};
 use crate::{Error, Item, Row, Table, value};
 use catalog::{Catalog, ColumnList};
 use definition::Outcome;
-pub(crate) use lines::ARCHIVE;
 use lines::Lines;
 use script::{Passage, Piece};
 

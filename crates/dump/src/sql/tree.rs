@@ -5,6 +5,8 @@ use pg_query::protobuf::a_const::Val;
 use pg_query::protobuf::{AConst, FuncCall, RangeVar, SelectStmt, TypeName};
 use pg_query::{Node, NodeEnum};
 
+use crate::columns;
+
 /// Returns the name that a node holds: a word, a column of an INSERT, or a column of an index.
 pub(super) fn name(node: &Node) -> Option<&str> {
     match node.node.as_ref()? {
@@ -45,31 +47,7 @@ pub(super) fn sql_type(type_name: &TypeName) -> Option<SqlType> {
         return None;
     }
     let length = type_name.typmods.first().and_then(constant_text).and_then(|text| text.parse().ok());
-    type_named(name(type_name.names.last()?)?, length)
-}
-
-/// Like [`sql_type`], by the name that PostgreSQL's catalog has.
-pub(crate) fn type_named(name: &str, length: Option<u32>) -> Option<SqlType> {
-    match name {
-        "varchar" => Some(length.map_or(SqlType::Text, SqlType::Varchar)),
-        "bpchar" => Some(length.map_or(SqlType::Text, SqlType::Char)),
-        "text" => Some(SqlType::Text),
-        "bool" => Some(SqlType::Boolean),
-        "int2" | "int4" | "serial" => Some(SqlType::Integer),
-        "int8" | "bigserial" => Some(SqlType::BigInt),
-        "bytea" => Some(SqlType::Bytea),
-        _ => None,
-    }
-}
-
-/// Returns whether two types differ at most in their size.
-pub(super) fn same_family(left: SqlType, right: SqlType) -> bool {
-    let family = |sql_type| match sql_type {
-        SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Text => SqlType::Text,
-        SqlType::Integer | SqlType::BigInt | SqlType::BigSerial => SqlType::BigInt,
-        SqlType::Boolean | SqlType::Bytea => sql_type,
-    };
-    family(left) == family(right)
+    columns::type_named(name(type_name.names.last()?)?, length)
 }
 
 /// Returns the function in `SELECT f(...)` or `SELECT * FROM f(...)`.
