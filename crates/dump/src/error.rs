@@ -16,7 +16,7 @@ pub(crate) type Cause = String;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}{}: {cause}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct Error {
-    /// The file or folder.
+    /// The file, folder or database.
     pub file: String,
     /// The line, counting from one, after decompression.
     pub line: Option<u64>,

@@ -28,7 +28,7 @@ pub struct Table {
     pub layout: &'static TableLayout,
     /// Its name in the source, in lower case and without a schema.
     pub name: String,
-    /// The file that holds its rows.
+    /// The file that holds its rows, or for a live source the database and the table.
     pub file: String,
     /// Its columns, in the order of each row's values. They may include columns that the layout lacks, and
     /// leave out those that are nullable, serial or have a default.
@@ -47,7 +47,8 @@ pub struct Column {
 /// A row whose values fit their columns.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// The line on which the row starts, counting from one, after decompression.
+    /// The line on which the row starts, counting from one, after decompression. For a live source, the
+    /// row's number.
     pub line: u64,
     /// One value for each column of the table.
     pub values: Vec<Value>,

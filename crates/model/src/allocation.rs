@@ -51,7 +51,7 @@ pub enum ShardType {
         bucket: u32,
         /// The number of hash buckets.
         buckets: u32,
-        /// The columns that are hashed. None means all of them.
+        /// The columns that are hashed. An empty list means all of them.
         dimensions: Vec<String>,
         /// The name of the hash function, if queries may rely on it.
         function: Option<String>,

@@ -17,7 +17,7 @@ use crate::pending::sequence_sha1;
 use crate::{Error, Interval, PendingRow, PendingSegment, Result, Segment, SegmentPayload, ShardSpec};
 
 /// Starts the sequence name of a pending row that a replace reserved. The version follows.
-pub const SEQUENCE_PREFIX: &str = "upgraded_to_version__";
+const SEQUENCE_PREFIX: &str = "upgraded_to_version__";
 
 /// A new segment row for the files of an appended segment.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use crate::{Error, RECORD_BYTES_MAX};
 
 const NOT_TEXT: &str = "this is not UTF-8 text; unpack any compression but gzip first, and in PowerShell, \
                         whose `>` writes UTF-16, dump with `pg_dump --encoding=UTF8 --file=dump.sql`";
-const MYSQL: &str = "this is a MySQL dump; only PostgreSQL dumps and export-metadata folders can be read";
+const MYSQL: &str = "this is a MySQL dump; import from the running server instead, by its mysql:// URL";
 
 /// One piece of a dump.
 pub(super) enum Piece {

@@ -43,7 +43,7 @@ pub enum ShardSpec {
     Tombstone,
     /// Type `numbered_overwrite`: replaces some partitions of its own version, under Druid's segment locks.
     Overwrite {
-        /// The partition number, from [`ShardSpec::OVERWRITE_PARTITION_MIN`] up.
+        /// The partition number, from 32,768 up. Ordinary partitions come before that.
         partition: u16,
         /// The ordinary partitions that it replaces.
         roots: Range<u16>,
@@ -84,8 +84,6 @@ pub(super) struct Fields<'a> {
 }
 
 impl ShardSpec {
-    /// The first partition number of overwrites. Ordinary partitions come before it.
-    pub const OVERWRITE_PARTITION_MIN: u32 = 32_768;
     /// What a payload without a shard spec means.
     pub(super) const SOLE: ShardSpec = ShardSpec::Numbered { partition: 0, core: 1 };
 
