@@ -33,7 +33,8 @@ pub fn slots_of(task: &Value) -> u32 {
     if is_query(task) || task["compactionRunner"]["type"] == "msq" {
         return count(&task["context"]["maxNumTasks"]).unwrap_or(2);
     }
-    let is_range = matches!(tuning["partitionsSpec"]["type"].as_str(), Some("range" | "single_dim"));
+    let is_range =
+        matches!(tuning["partitionsSpec"]["type"].as_str(), Some("range" | "single_dim" | "dimension"));
     match count(&tuning["maxNumConcurrentSubTasks"]) {
         Some(subtasks) if subtasks > 1 || is_range => subtasks.saturating_add(1),
         _ => 1,
