@@ -62,6 +62,7 @@ impl Address {
             authority: None,
         };
         let mut separator = '?';
+        let mut names_roots = false;
         for option in query.split('&').filter(|option| !option.is_empty()) {
             // A URL is not a form, so a plus is a plus.
             let option = option.replace('+', "%2B");
@@ -69,12 +70,15 @@ impl Address {
             match &*name {
                 "user" => address.user = Some(value.into()),
                 "password" => address.password = Some(value.into()),
-                "sslrootcert" => address.authority = (value != "system").then(|| (*value).into()),
+                "sslrootcert" => {
+                    names_roots = true;
+                    address.authority = (value != "system").then(|| (*value).into());
+                }
                 "sslmode" => address.security = security(&value)?,
                 _ => address.url.extend([std::mem::replace(&mut separator, '&').to_string(), option]),
             }
         }
-        if address.authority.is_some() && address.security != Security::Disable {
+        if names_roots && address.security != Security::Disable {
             address.security = Security::Verify;
         }
         Ok(address)
@@ -109,6 +113,14 @@ mod tests {
         for password in ["se@cret", "se/cret", "se?cret", "se#cret", "s?e=cret"] {
             let refusal = Address::parse(&format!("mysql://u:{password}@db/druid")).err().unwrap();
             assert!(refusal.starts_with("percent-encode"), "{password}");
+        }
+    }
+
+    #[test]
+    fn naming_roots_asks_for_verification() {
+        for roots in ["system", "/etc/ca.pem"] {
+            let address = Address::parse(&format!("postgresql://db/druid?sslrootcert={roots}")).unwrap();
+            assert_eq!(address.security, Security::Verify, "{roots}");
         }
     }
 }
