@@ -33,8 +33,14 @@ impl Refusal {
     }
 
     /// Says that a write may have happened. Clients take a 409, and older ones a 503, as leave to delete its files.
-    pub fn unknown(cause: impl ToString) -> Refusal {
+    pub(super) fn unknown(cause: impl ToString) -> Refusal {
         Refusal::new(500, UNKNOWN, cause)
+    }
+
+    /// Returns the error for a call with an `Idempotency-Key`, which is never told that nothing was done. An earlier
+    /// call with that key may have committed, and a node that is unavailable cannot tell.
+    pub fn for_retry(self) -> Refusal {
+        if self.code == 503 { Refusal { code: 500, r#type: UNKNOWN.into(), ..self } } else { self }
     }
 
     pub(super) fn is_unknown(&self) -> bool {

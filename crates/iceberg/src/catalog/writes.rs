@@ -108,13 +108,7 @@ pub(super) async fn answer(
         Request::new(&call.user.name, key, &content, Some(call.store.now_ms() + IDEMPOTENCY_MINUTES * 60_000))
     });
     let writing = Writing { call, write, body, has_key: key.is_some(), effects: Mutex::default() };
-    let reply = match run_once(&writing, &request).await {
-        // An earlier request with this key may have committed, and this node cannot tell.
-        Err(Refusal { code: 503, message, is_storage_error, .. }) if writing.has_key => {
-            Err(Refusal { is_storage_error, ..Refusal::unknown(message) })
-        }
-        reply => reply,
-    };
+    let reply = run_once(&writing, &request).await;
     let purges = parameter(head, "purgeRequested").is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let written = tidy(call, writing.effects.into_inner(), &reply, purges).await;
     match reply?.0 {
