@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::create;
 use super::error::{Refusal, Result};
 use super::rows::{Ident, Kind, Tables};
-use super::writes::{Reply, Writing};
+use super::writing::{Reply, Writing};
 use crate::guarded;
 use crate::metadata::Table;
 

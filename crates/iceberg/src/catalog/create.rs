@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::{Refusal, Result};
 use super::rows::{Ident, Kind, Namespace, Tables};
-use super::writes::{Reply, Writing};
+use super::writing::{Reply, Writing};
 use crate::metadata::{Document, Table};
 use crate::{Files, guarded};
 

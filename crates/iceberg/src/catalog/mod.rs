@@ -10,13 +10,15 @@ mod error;
 mod namespaces;
 mod purge;
 mod reads;
+mod responses;
 mod routes;
 mod rows;
 mod writes;
+mod writing;
 
 use axum::body::Body;
 use axum::http::{Request, Response};
-use dolmen_store::{Store, User};
+use dolmen_store::{Reader, Role, Store, User};
 
 pub use self::error::Refusal;
 use self::routes::Route;
@@ -29,6 +31,25 @@ struct Call<'a> {
     store: &'a Store,
     files: &'a Files,
     user: &'a User,
+}
+
+impl Call<'_> {
+    /// Checks the user's role in a state that is newer than the one that let them in.
+    fn check(&self, reader: &Reader, needed: Role) -> Result<(), Refusal> {
+        match reader.role_of(self.user) {
+            None => Err(Refusal::new(401, "NotAuthorizedException", "the token is not valid")),
+            Some(role) if role < needed => {
+                let cause = format!(
+                    "this needs the role {}, and user {} is {}",
+                    needed.name(),
+                    self.user.name,
+                    role.name()
+                );
+                Err(Refusal::new(403, "ForbiddenException", cause))
+            }
+            Some(_) => Ok(()),
+        }
+    }
 }
 
 /// Answers a request whose path starts with `/v1/`.

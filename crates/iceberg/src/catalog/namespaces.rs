@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::error::{Refusal, Result};
 use super::rows::{Namespace, Tables, check_name};
-use super::writes::Reply;
+use super::writing::Reply;
 
 const LEVELS_MAX: usize = 32;
 

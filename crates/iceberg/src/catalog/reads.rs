@@ -2,71 +2,17 @@
 
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, Response, StatusCode, header};
+use axum::http::{Method, Response, StatusCode, header};
 use dolmen_store::{Consistency, Reader, Role, Row};
 use serde_json::{Value, json};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::Call;
 use super::error::{Refusal, Result};
-use super::routes::{ENDPOINTS, Read};
+use super::responses::{empty, etag, with_document, with_json, with_metadata};
+use super::routes::{ENDPOINTS, Read, parameter};
 use super::rows::{self, Ident, Kind, NAMESPACES, Namespace, TABLES};
 use super::writes::IDEMPOTENCY_MINUTES;
-use crate::metadata::Document;
 use crate::{Files, SCHEMA, guarded};
-
-pub(super) fn parameter(head: &Parts, name: &str) -> Option<String> {
-    let mut pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
-}
-
-pub(super) fn empty(status: StatusCode) -> Response<Body> {
-    let mut response = Response::default();
-    *response.status_mut() = status;
-    response
-}
-
-pub(super) fn with_json(body: impl Into<Body>) -> Response<Body> {
-    let mut response = Response::new(body.into());
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
-}
-
-/// A metadata file never changes, so its location tells one state from another.
-fn etag(location: &str, is_whole: bool) -> HeaderValue {
-    let tag = format!("\"{:032x}{}\"", xxh3_128(location.as_bytes()), if is_whole { "" } else { "-refs" });
-    tag.try_into().expect("it is ASCII")
-}
-
-fn with_metadata(location: &str, metadata: &[u8], is_whole: bool) -> Response<Body> {
-    let start = format!(r#"{{"metadata-location":{},"metadata":"#, Value::from(location));
-    let mut response = with_json([start.as_bytes(), metadata, b"}"].concat());
-    response.headers_mut().insert(header::ETAG, etag(location, is_whole));
-    response
-}
-
-pub(super) fn with_document(document: &Document) -> Response<Body> {
-    with_metadata(&document.location, &document.json, true)
-}
-
-impl Call<'_> {
-    /// Checks the user's role in a state that is newer than the one that let them in.
-    pub(super) fn check(&self, reader: &Reader, needed: Role) -> Result<()> {
-        match reader.role_of(self.user) {
-            None => Err(Refusal::new(401, "NotAuthorizedException", "the token is not valid")),
-            Some(role) if role < needed => {
-                let cause = format!(
-                    "this needs the role {}, and user {} is {}",
-                    needed.name(),
-                    self.user.name,
-                    role.name()
-                );
-                Err(Refusal::new(403, "ForbiddenException", cause))
-            }
-            Some(_) => Ok(()),
-        }
-    }
-}
 
 pub(super) async fn answer(call: &Call<'_>, read: Read, head: &Parts) -> Result<Response<Body>> {
     let reader = call.store.read(Consistency::Linearizable).await?;

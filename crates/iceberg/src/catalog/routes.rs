@@ -1,6 +1,7 @@
 //! What each method and path asks for.
 
 use axum::http::Method;
+use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::error::{Refusal, Result};
@@ -48,6 +49,12 @@ pub(super) enum Write {
     Drop(Kind, Ident),
     Rename(Kind),
     CommitAll,
+}
+
+/// Returns a parameter of the query.
+pub(super) fn parameter(head: &Parts, name: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
 /// Java writes a space as `+`, and Python as `%20`.

@@ -1,6 +1,4 @@
-//! Runs each write as one transaction, once, and then tidies the files that it leaves.
-
-use std::sync::Arc;
+//! Runs each write as one transaction, and only once for each `Idempotency-Key`.
 
 use axum::body::Body;
 use axum::http::request::Parts;
@@ -8,88 +6,21 @@ use axum::http::{Response, StatusCode};
 use bytes::Bytes;
 use dolmen_store::{Actor, Column, Request, Role, TableSpec, Transaction, Type};
 use futures::FutureExt;
-use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::Deserialize;
 use uuid::Uuid;
 
 use super::error::{Refusal, Result};
-use super::reads::{empty, parameter, with_document, with_json};
-use super::routes::Write;
+use super::responses::{empty, with_document, with_json};
+use super::routes::{Write, parameter};
 use super::rows::{Ident, Kind, Tables};
-use super::{Call, commit, create, namespaces, purge};
-use crate::metadata::Document;
-use crate::{Files, SCHEMA, guarded};
+use super::writing::{Reply, Writing};
+use super::{Call, commit, create, namespaces};
+use crate::SCHEMA;
 
 /// How long an `Idempotency-Key` is remembered, at least.
 pub(super) const IDEMPOTENCY_MINUTES: i64 = 30;
 
 const BODY_BYTES_MAX: usize = 16 << 20;
-
-/// What a write is answered with. It is stored with the commit, for a retry.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
-    Empty,
-    Json(Value),
-    /// The metadata file at a location.
-    Document(String),
-    Refused(Refusal),
-}
-
-/// A write, over all its attempts.
-pub(super) struct Writing<'a> {
-    call: &'a Call<'a>,
-    write: Write,
-    body: Bytes,
-    has_key: bool,
-    effects: Mutex<Effects>,
-}
-
-/// What the attempts have done to files, and what is to be done if the last one commits.
-#[derive(Default)]
-struct Effects {
-    /// Tells the reply of the last attempt from that of an earlier request.
-    attempt: Uuid,
-    /// Metadata files that earlier attempts wrote.
-    abandoned: Vec<Arc<Document>>,
-    written: Vec<Arc<Document>>,
-    /// Metadata files that their tables no longer list, and ask to have deleted.
-    expired: Vec<String>,
-    /// The metadata of a table that is dropped.
-    dropped: Option<String>,
-}
-
-impl Writing<'_> {
-    pub fn files(&self) -> &Files {
-        self.call.files
-    }
-
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let parse =
-            || serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&self.body));
-        guarded(self.body.len(), parse)
-            .map_err(Refusal::bad)?
-            .map_err(|cause| Refusal::bad(format!("Malformed request: {cause}")))
-    }
-
-    /// Writes a metadata file, which is deleted again if this attempt surely does not commit.
-    pub async fn save(&self, document: Document) -> Result<String> {
-        let document = self.files().save(document).await?;
-        Ok(self.effects.lock().written.push_mut(document).location.clone())
-    }
-
-    pub fn expire(&self, locations: impl Iterator<Item = String>) {
-        self.effects.lock().expired.extend(locations);
-    }
-
-    fn start_attempt(&self) {
-        let mut effects = self.effects.lock();
-        let Effects { mut abandoned, written, .. } = std::mem::take(&mut *effects);
-        abandoned.extend(written);
-        (effects.abandoned, effects.attempt) = (abandoned, Uuid::now_v7());
-    }
-}
 
 pub(super) async fn answer(
     call: &Call<'_>,
@@ -107,10 +38,10 @@ pub(super) async fn answer(
         let content = [head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &body].concat();
         Request::new(&call.user.name, key, &content, Some(call.store.now_ms() + IDEMPOTENCY_MINUTES * 60_000))
     });
-    let writing = Writing { call, write, body, has_key: key.is_some(), effects: Mutex::default() };
+    let writing = Writing::new(call, write, body, key.is_some());
     let reply = run_once(&writing, &request).await;
     let purges = parameter(head, "purgeRequested").is_some_and(|it| it.eq_ignore_ascii_case("true"));
-    let written = tidy(call, writing.effects.into_inner(), &reply, purges).await;
+    let written = writing.tidy(&reply, purges).await;
     match reply?.0 {
         Reply::Empty => Ok(empty(StatusCode::NO_CONTENT)),
         Reply::Json(json) => Ok(with_json(json.to_string())),
@@ -144,7 +75,7 @@ async fn run_once(writing: &Writing<'_>, request: &Request) -> Result<(Reply, bo
         committed => committed?,
     };
     let (reply, attempt): (Reply, Uuid) = serde_json::from_slice(&receipt.reply).map_err(Refusal::unknown)?;
-    let is_own = !matches!(reply, Reply::Refused(_)) && attempt == writing.effects.lock().attempt;
+    let is_own = !matches!(reply, Reply::Refused(_)) && attempt == writing.attempt();
     Ok((reply, is_own))
 }
 
@@ -186,12 +117,13 @@ async fn attempt(transaction: &mut Transaction, writing: &Writing<'_>) -> Result
         Write::Rename(kind) => rename(transaction, tables, *kind, writing.parse()?).await,
         Write::Drop(kind, ident) => {
             let row = tables.lock(transaction, *kind, ident).await?;
-            writing.effects.lock().dropped =
-                (*kind == Kind::Table).then_some(row.text("metadata_location")?.into());
+            if *kind == Kind::Table {
+                writing.drop_table(row.text("metadata_location")?);
+            }
             Ok(transaction.delete(&row).await.map(|()| Reply::Empty)?)
         }
     };
-    let reply = encode(&reply?, writing.effects.lock().attempt);
+    let reply = encode(&reply?, writing.attempt());
     if writing.has_key && !transaction.has_writes() { note_call(transaction, reply).await } else { Ok(reply) }
 }
 
@@ -223,27 +155,4 @@ async fn rename(
         }
     }
     Ok(Reply::Empty)
-}
-
-/// Deletes the files that nothing points at, and returns those that were written and are in use.
-async fn tidy(
-    Call { store, files, .. }: &Call<'_>,
-    effects: Effects,
-    reply: &Result<(Reply, bool)>,
-    purges: bool,
-) -> Vec<Arc<Document>> {
-    let Effects { mut abandoned, mut written, expired, dropped, .. } = effects;
-    let mut unwanted = Vec::new();
-    match reply {
-        Err(refusal) if refusal.is_unknown() => return Vec::new(),
-        Ok((_, true)) => {
-            unwanted = expired;
-            if let Some(location) = dropped.filter(|_| purges) {
-                purge::run(store, files, &location).await;
-            }
-        }
-        _ => abandoned.append(&mut written),
-    }
-    purge::delete_all(files, abandoned.iter().map(|it| it.location.clone()).chain(unwanted).collect()).await;
-    written
 }
