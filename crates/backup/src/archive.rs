@@ -1,5 +1,6 @@
 //! Reads and writes an archive's objects.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -153,6 +154,11 @@ impl Archive {
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
         Ok(self.objects.list(Some(&folder.into())).try_collect().await?)
+    }
+
+    /// Returns the names of the pieces that are there.
+    pub(crate) async fn pieces(&self) -> Result<HashSet<String>> {
+        Ok(self.list(PIECES).await?.into_iter().map(|it| String::from(it.location)).collect())
     }
 
     /// Returns the bases, oldest first.

@@ -70,8 +70,7 @@ pub(crate) async fn take(store: &Store, archive: &Archive, is_full: bool) -> Res
 /// Returns the pieces of the newest base that are still there. Retention never deletes those.
 async fn known_pieces(archive: &Archive) -> Result<HashSet<Piece>> {
     let Some(newest) = archive.bases().await?.pop() else { return Ok(HashSet::new()) };
-    let present: HashSet<String> =
-        archive.list(crate::layout::PIECES).await?.into_iter().map(|it| it.location.into()).collect();
+    let present = archive.pieces().await?;
     let manifest = archive.manifest(newest).await;
     Ok(manifest
         .iter()

@@ -137,6 +137,11 @@ impl Head {
         self.base.is_some_and(|(base, _)| base.revision >= self.unbroken_from)
     }
 
+    /// Returns whether a base is newer than any that it records.
+    pub fn lacks(&self, base: BaseName) -> bool {
+        self.base.is_none_or(|(known, _)| known < base)
+    }
+
     pub fn restorable(&self) -> u64 {
         if self.is_whole() { self.revision } else { self.restorable_before }
     }

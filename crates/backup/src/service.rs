@@ -156,7 +156,7 @@ impl Service {
             let (started, now_ms, taken) = (Instant::now(), self.store.now_ms(), *bases.borrow_and_update());
             let is_idle = self.head().is_some_and(|head| {
                 head.revision == self.store.peek().revision()
-                    && taken.is_none_or(|taken| head.base.is_some_and(|(base, _)| base >= taken.name))
+                    && taken.is_none_or(|taken| !head.lacks(taken.name))
             });
             if is_idle
                 && self.store.health().is_ok()
@@ -200,8 +200,7 @@ impl Service {
     }
 
     fn is_base_due(&self, head: &Head) -> bool {
-        let is_unrecorded = |taken: Taken| head.base.is_none_or(|(base, _)| base < taken.name);
-        if self.taken.borrow().is_some_and(is_unrecorded) {
+        if self.taken.borrow().is_some_and(|taken| head.lacks(taken.name)) {
             return false;
         }
         head.base.filter(|_| head.is_whole()).is_none_or(|(base, bytes)| {

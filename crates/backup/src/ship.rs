@@ -27,7 +27,7 @@ pub(crate) async fn ship(store: &Store, archive: &Archive, taken: Option<Taken>)
     let until_ms = store.now_ms();
     let reader = store.read(Consistency::Linearizable).await?;
     check_lineage(store, &reader, &head)?;
-    if let Some(taken) = taken.filter(|taken| head.base.is_none_or(|(known, _)| known < taken.name)) {
+    if let Some(taken) = taken.filter(|taken| head.lacks(taken.name)) {
         (head.base, head.log_bytes) = (Some((taken.name, taken.bytes)), 0);
     }
     while head.revision < reader.revision() {

@@ -1,6 +1,5 @@
 //! Reads every object of an archive, and restores it for a trial.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use dolmen_raft::Origin;
@@ -46,8 +45,7 @@ pub async fn verify(archive: &Archive, scratch: &Path, progress: &Progress) -> R
 async fn check_complete(archive: &Archive) -> Result<()> {
     let head = archive.head().await?;
     let bases = archive.bases().await?;
-    let pieces: BTreeSet<String> =
-        archive.list(PIECES).await?.into_iter().map(|it| it.location.into()).collect();
+    let pieces = archive.pieces().await?;
     let spans = layout::spans(&bases, &archive.runs_from(0).await?, Some(&head));
     if let Some((newest, _)) = head.base.filter(|(newest, _)| bases.last().is_none_or(|last| last < newest)) {
         return Err(Error::Missing(newest.to_string()));

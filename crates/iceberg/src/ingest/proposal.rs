@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::appends;
 use super::state::Checkpoint;
 use crate::Files;
-use crate::resolve::Spec;
+use crate::resolve::{Spec, can_append};
 use crate::scan::Range;
 
 /// Returns a task's datasource, if the task can be run again and again to append.
@@ -24,9 +24,7 @@ pub(super) fn check_task(spec: &Spec) -> Result<String> {
     if spec.source.snapshot_time.is_some() {
         return Err(invalid("an ingestion follows the table, so it cannot have a snapshotTime"));
     }
-    if tuning["forceGuaranteedRollup"] == true
-        || tuning["partitionsSpec"]["type"].as_str().is_some_and(|it| it != "dynamic")
-    {
+    if !can_append(tuning) {
         return Err(invalid("an ingestion appends, which Druid does only with dynamic partitions"));
     }
     let datasource = schema["dataSource"].as_str().ok_or_else(|| invalid("the task has no dataSource"))?;

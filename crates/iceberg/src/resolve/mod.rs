@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use self::columns::Repairs;
 use self::task::ListedFile;
-pub(crate) use self::task::Reading;
+pub(crate) use self::task::{Reading, can_append};
 use crate::Files;
 use crate::scan::{self, DataFile, Predicate, Range};
 use crate::source::{CatalogType, ResidualMode, Source};

@@ -55,6 +55,12 @@ fn object<'a>(mut json: &'a mut Value, path: &[&str]) -> Result<&'a mut Value> {
     Ok(json)
 }
 
+/// Returns whether a task with this `tuningConfig` can append, which Druid does only with dynamic partitions.
+pub(crate) fn can_append(tuning: &Value) -> bool {
+    tuning["forceGuaranteedRollup"] != true
+        && tuning["partitionsSpec"]["type"].as_str().is_none_or(|it| it == "dynamic")
+}
+
 fn bytes(json: &Value) -> Bytes {
     if json.is_null() { Bytes::new() } else { json.to_string().into() }
 }
@@ -75,10 +81,7 @@ impl Reading {
         io["inputSource"] = source;
         if appends {
             (io["appendToExisting"], io["dropExisting"]) = (json!(true), json!(false));
-            let partitions = object(&mut filled, &["spec", "tuningConfig"])?;
-            if partitions["forceGuaranteedRollup"] == true
-                || partitions["partitionsSpec"]["type"].as_str().is_some_and(|it| it != "dynamic")
-            {
+            if !can_append(object(&mut filled, &["spec", "tuningConfig"])?) {
                 return Err(Error::Invalid(
                     "these files need tasks that append, which Druid does only with dynamic partitions"
                         .into(),
