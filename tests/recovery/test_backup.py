@@ -136,6 +136,8 @@ def test_a_damaged_marker_is_mended_from_its_spare(cluster, tmp_path):
     for damaged, other in markers, markers[::-1]:
         damaged.write_bytes(damaged.read_bytes().replace(b"cluster ", b"cluster 0"))
         cluster.refuses(f"{damaged.name} is damaged", "backup", "verify", archive)
+        damaged.unlink()
+        cluster.refuses(f"if {other.name} is sound, copy it to {damaged.name}", "backup", "verify", archive)
         damaged.write_bytes(other.read_bytes())
         cluster.run("backup", "verify", archive)
 

@@ -45,8 +45,11 @@ impl Archive {
     pub async fn open(url: &str, key: Option<&Key>) -> Result<Archive> {
         let objects = blocking::run(|| location::open(url, false))?;
         let marker = match fetch(&objects, MARKER).await {
-            Err(Error::Missing(_)) => {
-                return Err(Error::Refused(format!("there is no backup at {url}: it has no file {MARKER}")));
+            Err(Error::Missing(name)) => {
+                return Err(match fetch(&objects, SPARE_MARKER).await {
+                    Ok(_) => Error::Missing(name),
+                    Err(_) => Error::Refused(format!("there is no backup at {url}: it has no file {MARKER}")),
+                });
             }
             marker => marker?,
         };
