@@ -2,17 +2,21 @@
 //!
 //! `apache-avro` builds a tree for each record, which is slow. The file reader of `serde_avro_fast`
 //! refuses the three stray bytes that Python's writers leave after a deflated block. So the first only
-//! decompresses, and the second only decodes, a file's header and blocks being records too.
+//! knows the codecs, and the second only decodes, a file's header and blocks being records too.
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::io::Read;
 use std::sync::LazyLock;
 
 use apache_avro::Codec;
+use flate2::bufread::DeflateDecoder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::DeserializerState;
+
+use crate::files::FILE_BYTES_MAX;
 
 const HEADER: &str = r#"{"type": "record", "name": "header", "fields": [
     {"name": "properties", "type": {"type": "map", "values": "bytes"}},
@@ -53,6 +57,21 @@ fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], schema: &Schema) -> Result
     Ok(record)
 }
 
+/// Deflate, which Iceberg writes by default, is stopped at the limit. The other codecs can only be checked afterwards.
+fn decompress(codec: Codec, block: &[u8], bytes_max: u64) -> Result<Vec<u8>> {
+    let mut data = Vec::new();
+    if matches!(codec, Codec::Deflate(_)) {
+        DeflateDecoder::new(block).take(bytes_max + 1).read_to_end(&mut data)?;
+    } else {
+        data.extend_from_slice(block);
+        codec.decompress(&mut data)?;
+    }
+    if data.len() as u64 > bytes_max {
+        return Err(format!("a block has more than {bytes_max} bytes once it is decompressed").into());
+    }
+    Ok(data)
+}
+
 /// Visits each record of a file.
 pub(super) fn visit<T: DeserializeOwned>(file: &[u8], mut visit: impl FnMut(T)) -> Result<Properties<'_>> {
     let mut rest = file.strip_prefix(b"Obj\x01").ok_or("it is not an Avro file")?;
@@ -63,8 +82,7 @@ pub(super) fn visit<T: DeserializeOwned>(file: &[u8], mut visit: impl FnMut(T)) 
         text("avro.codec").map_or(Ok(Codec::Null), |it| it.parse()).map_err(|_| "its codec is unknown")?;
     while !rest.is_empty() {
         let block: Block = take(&mut rest, &SCHEMAS[1])?;
-        let mut data = block.data.to_vec();
-        codec.decompress(&mut data)?;
+        let data = decompress(codec, block.data, FILE_BYTES_MAX)?;
         let mut records = &data[..];
         (0..block.count).try_for_each(|_| take(&mut records, &schema).map(&mut visit))?;
         if block.marker != header.marker || !records.is_empty() {
@@ -72,4 +90,19 @@ pub(super) fn visit<T: DeserializeOwned>(file: &[u8], mut visit: impl FnMut(T)) 
         }
     }
     Ok(header.properties)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_is_inflated_only_up_to_the_limit() {
+        let (codec, mut block) = (Codec::Deflate(Default::default()), vec![7_u8; 1000]);
+        codec.compress(&mut block).unwrap();
+        // As Python's writers do.
+        block.extend_from_slice(&[1, 2, 3]);
+        assert_eq!(decompress(codec, &block, 1000).unwrap(), [7_u8; 1000]);
+        assert!(decompress(codec, &block, 999).unwrap_err().to_string().contains("more than 999 bytes"));
+    }
 }
