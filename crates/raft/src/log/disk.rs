@@ -74,6 +74,8 @@ impl RocksDisk {
         // Uncompressed, the log would take more room than a million segments do.
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(16 << 20);
+        // The two single keys sort after the entries, so the last file is rewritten whenever entries are added.
+        options.set_target_file_size_base(4 << 20);
         options.set_keep_log_file_num(4);
         options.set_max_log_file_size(4 << 20);
         let db = DB::open(&options, path).map_err(|error| {

@@ -6,6 +6,10 @@ use rocksdb::{
 
 use super::Space;
 
+/// The quickest level, and RocksDB's default window.
+const ZSTD_LEVEL: i32 = 1;
+const ZSTD_WINDOW_BITS: i32 = -14;
+
 pub(super) fn family_name(space: Space) -> &'static str {
     match space {
         Space::Rows => "rows",
@@ -63,7 +67,18 @@ impl Tuning {
         // A stage is deleted as soon as it has been read once.
         if space != Space::Staged {
             options.set_bottommost_compression_type(DBCompressionType::Zstd);
+            options.set_bottommost_compression_options(ZSTD_WINDOW_BITS, ZSTD_LEVEL, 0, 0, true);
         }
+        // Every flush has keys of all datasources, so each compaction from the top rewrites the whole level below.
+        // The spaces that look-ups do not scan let more files gather first.
+        let files = match space {
+            Space::Staged => 24,
+            Space::Payloads | Space::Changes => 10,
+            Space::Rows | Space::Requests | Space::Meta => 4,
+        };
+        options.set_level_zero_file_num_compaction_trigger(files);
+        options.set_level_zero_slowdown_writes_trigger(files + 16);
+        options.set_level_zero_stop_writes_trigger(files + 32);
         // Scans step over deleted keys until a compaction drops them.
         options.add_compact_on_deletion_collector_factory(32 << 10, 16 << 10, 0.5);
         if space != Space::Changes {
