@@ -81,3 +81,9 @@ DROP TABLE t, kept
 DROP TABLE t
 DROP TABLE IF EXISTS t
 SELECT nextval('t_id_seq')
+CREATE TABLE named (a int PRIMARY KEY)
+ALTER TABLE named RENAME CONSTRAINT named TO other
+ALTER SEQUENCE named RENAME TO other
+CREATE SEQUENCE worded AS text
+SELECT set_config('transaction_isolation', 'repeatable read', true)
+SELECT count(*) FROM named

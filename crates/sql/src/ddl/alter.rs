@@ -242,7 +242,11 @@ impl Definer<'_> {
         if !self.exists(name, rename.missing_ok)? {
             return Ok(tag);
         }
-        let table = match self.find(name)? {
+        let found = self.find(name)?;
+        if kind == ObjectType::ObjectSequence && !matches!(found, Found::Sequence(..)) {
+            fail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", name.relname);
+        }
+        let table = match found {
             Found::Index(table) | Found::Sequence(_, table, _) if !is_part => table,
             _ => self.locked(name, true).await?,
         };

@@ -20,9 +20,10 @@ impl Definer<'_> {
         }
         let mut ty = Type::Int8;
         for option in tree::options(&create.options).filter(|option| option.defname == "as") {
-            ty = Some(tree::type_named(node!(TypeName, required(&option.arg)?))?.0)
-                .filter(|ty| ty.is_integer())
-                .unwrap_or(ty);
+            ty = tree::type_named(node!(TypeName, required(&option.arg)?))?.0;
+        }
+        if !ty.is_integer() {
+            fail!(INVALID_PARAMETER_VALUE, "sequence type must be smallint, integer, or bigint");
         }
         let column = Column { serial: true, ..stored::column("last_value", ty, UNMODIFIED)? };
         let table = self

@@ -181,7 +181,13 @@ fn register_session(r: &mut Registry) {
         }
     });
     r.scalar("set_config(text,text,bool) text", |c| {
-        c.context.session.set(c[0].text(), Some(c[1].text()), c[2].is_true())?;
+        let name = c[0].text();
+        if name.eq_ignore_ascii_case("transaction_isolation")
+            && c.context.session.settings().get(name)? != c[1].text()
+        {
+            fail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION ISOLATION LEVEL must be called before any query");
+        }
+        c.context.session.set(name, Some(c[1].text()), c[2].is_true())?;
         done(c.context.session.settings().get(c[0].text())?)
     })
     .volatile();
@@ -253,5 +259,13 @@ fn register_catalog(r: &mut Registry) {
     r.scalar("acldefault(char,oid) aclitem[]", |_| Ok(Datum::Array(Vec::new())));
     let privileges = "has_T_privilege(any,text) bool; has_T_privilege(any,any,text) bool";
     r.scalar("pg_has_role(any,text) bool; pg_has_role(any,any,text) bool", |_| done(true));
-    r.scalar(&for_each(&["table", "schema", "database", "sequence"], privileges), |_| done(true));
+    r.scalar(&for_each(&["table", "schema", "database", "sequence"], privileges), has_privilege);
+}
+
+/// Takes a user, unless it is the session's own; any object; and privileges, of which one is enough.
+fn has_privilege(c: &Call<'_>) -> Result<Datum> {
+    let reads = |it: &str| ["select", "usage", "connect"].contains(&it.trim().to_lowercase().as_str());
+    let named = c.get(2).and_then(|_| c.context.reader.user(&c.shown(0)));
+    let role = named.map_or_else(|| c.context.session.role(), |user| Ok(user.role))?;
+    done(role >= dolmen_store::Role::ReadWrite || c[c.values.len() - 1].text().split(',').any(reads))
 }
