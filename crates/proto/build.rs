@@ -32,6 +32,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in ["Value", "Row"] {
         config.message_attribute(format!("{PACKAGE}.{name}"), "#[serde(transparent)]");
     }
+    // Nodes store the first, and send each other the second.
+    for name in ["StorageFindings", "NodeCommits"] {
+        config.message_attribute(format!("{PACKAGE}.{name}"), "#[derive(serde::Deserialize)]");
+    }
     for message in messages(&descriptors) {
         for field in message.field.iter().filter(|field| field.r#type() == Type::Bytes) {
             let oneof =

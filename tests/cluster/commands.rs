@@ -140,8 +140,13 @@ async fn bad_input_names_its_cause_and_changes_nothing() {
     let cluster = Cluster::new();
     publish(&cluster, segment(1, 0));
     let before = cluster.json(&["table", "list"]);
-    cluster.refuses(&["segment", "list", "-i", "2020-02-01/2020-01-01"], "ends before it starts");
-    cluster.refuses(&["segment", "mark-unused", "-d", "orders", "-i", "yesterday"], "yesterday");
+    for (interval, cause) in
+        [("2020-02-01/2020-01-01", "ends before it starts"), ("soon", "expected START/END")]
+    {
+        let output =
+            cluster.command(&["segment", "mark-unused", "-d", "orders", "-i", interval]).output().unwrap();
+        assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(cause));
+    }
     for (bad, cause) in [
         (with(segment(3, 0), "interval", "2020-01-32/2020-02-01"), "2020-01-32"),
         (with(segment(3, 0), "identifier", FIRST), FIRST),

@@ -102,7 +102,7 @@ async fn acknowledged_writes_survive_the_killing_of_all_nodes() {
 async fn a_request_sent_again_after_a_failover_gets_its_first_answer() {
     let mut cluster = Cluster::new();
     let [leader, follower, _] = cluster.roles().await;
-    let request_id = Some(RequestId { id: "once".into(), deadline_ms: 0 });
+    let request_id = Some(RequestId { id: "once".into(), ..Default::default() });
     let request = AddAuditEntryRequest { request_id: request_id.clone(), ..entry("first") };
     let first = cluster.client_of(&[leader]).write(request.clone()).await.unwrap();
     cluster.kill(leader);
@@ -179,7 +179,7 @@ async fn a_node_without_a_majority_fails_within_five_seconds() {
         if survivor_role == 0 {
             assert!(matches!(write, Error::MayHaveHappened { .. }), "{write}");
         }
-        let request_id = Some(RequestId { id: "sent before".into(), deadline_ms: 0 });
+        let request_id = Some(RequestId { id: "sent before".into(), ..Default::default() });
         let retry = client.write(SetConfigRequest { request_id, ..set("third", "lost") }).await;
         assert!(matches!(retry, Err(Error::MayHaveHappened { .. })));
 

@@ -10,11 +10,13 @@ use dolmen_backup::{Archive, Key, Progress};
 use dolmen_model::Instant;
 use dolmen_proto::{
     BackupStatus, CreateBackupRequest, GetClusterStatusRequest, StartBackupRequest, StopBackupRequest,
+    StopBackupResponse,
 };
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::output::{self, Format, count};
+use crate::consent::Consent;
+use crate::output::{self, Format, count, waiting};
 use crate::{Session, Verb, files};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -41,7 +43,7 @@ pub enum Backup {
         verify_every: Option<u32>,
     },
     /// Stop backing up. The archive stays.
-    Stop,
+    Stop(Consent),
     /// Write one base now, and wait for it.
     Create {
         /// Where [default: the place of the continuous backup].
@@ -108,19 +110,16 @@ impl Verb for Backup {
                 )
                 .await
             }
-            Backup::Stop => {
-                let stopped = |url| format!("The backup has stopped. The archive at {url} stays.");
-                session
-                    .write(StopBackupRequest::default(), |it| {
-                        it.url.clone().map_or("There was no backup.".into(), stopped)
-                    })
-                    .await
+            Backup::Stop(consent) => {
+                let object = |it: &StopBackupResponse| match &it.url {
+                    Some(url) => format!("the backup. The archive at {url} stays"),
+                    None => "nothing, as there is no backup".into(),
+                };
+                consent.remove(session, StopBackupRequest::default(), ["stop", "Stopped"], object).await
             }
             Backup::Create { url, full } => {
-                let base = session
-                    .client()?
-                    .repeat(CreateBackupRequest { url: url.unwrap_or_default(), full })
-                    .await?;
+                let request = CreateBackupRequest { url: url.unwrap_or_default(), full };
+                let base = waiting(session.client()?.repeat(request)).await?;
                 let (bytes, sent) = (HumanBytes(base.bytes), HumanBytes(base.sent_bytes));
                 session.conclude(
                     &base,
@@ -189,7 +188,7 @@ pub fn describe(status: &BackupStatus) -> Vec<String> {
     lines.extend(
         status.lag_seconds.map(|lag| format!("It reaches revision {revision}, and is {lag:.1} s behind.")),
     );
-    let retention = humantime::format_duration(Duration::from_secs(status.retention_seconds.into()));
+    let retention = crate::when::describe_seconds(status.retention_seconds);
     lines.extend(status.lag_seconds.map(|_| format!("It is kept for {retention}.")));
     lines.extend(status.last_verified.iter().map(|time| format!("A trial restore passed at {time}.")));
     lines.extend(status.problems.iter().cloned());

@@ -21,9 +21,6 @@ const AUTHORITY_DAYS: u16 = 20 * 365;
 const CLOCK_SLACK: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
-#[command(
-    after_help = "Example: dolmen certs node1.example.com node2.example.com node3.example.com,10.0.0.3"
-)]
 pub struct Certs {
     /// One argument for each node: the names and IP addresses at which it is reached, separated by commas. Its files are
     /// named after the first. A node that has them already gets a new certificate.

@@ -1,14 +1,21 @@
 //! Shows what a command would do, and asks before it does that.
+//!
+//! Where Dolmen itself works out what to change, or the change cannot be undone, a script must pass `--yes`. A command
+//! that is told exactly what to remove asks only on a terminal.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
 use anyhow::{bail, ensure};
 use clap::Args;
-use dolmen_proto::WriteRequest;
+use dolmen_proto::{RequestId, WriteRequest};
 use serde::Serialize;
 
 use crate::Session;
 use crate::output::{self, Format};
+
+/// Verbs for [`Consent::remove`].
+pub const DELETE: [&str; 2] = ["delete", "Deleted"];
+pub const TERMINATE: [&str; 2] = ["terminate", "Terminated"];
 
 #[derive(Args)]
 pub struct Consent {
@@ -48,6 +55,52 @@ impl Consent {
         Ok(())
     }
 
+    /// Returns whether a command that a script may run unasked is to be previewed.
+    pub fn wants_preview(&self) -> bool {
+        self.dry_run || !self.yes && io::stdin().is_terminal()
+    }
+
+    /// Says what a command would do, such as "delete 3 rows", and returns whether it is to go ahead.
+    pub fn confirm(&self, session: &Session, preview: &impl Serialize, deed: &str) -> anyhow::Result<bool> {
+        let sentence = format!("This would {deed}.");
+        if self.dry_run {
+            session.conclude(preview, &sentence)?;
+        } else {
+            self.ask(&format!("{sentence} Go ahead?"))?;
+        }
+        Ok(!self.dry_run)
+    }
+
+    /// If a preview is wanted, confirms a write by what a dry run of it answers. Returns whether it is to go ahead.
+    pub async fn rehearse<R: WriteRequest<Response: Serialize>>(
+        &self,
+        session: &Session,
+        request: &R,
+        deed: impl FnOnce(&R::Response) -> String,
+    ) -> anyhow::Result<bool> {
+        if !self.wants_preview() {
+            return Ok(true);
+        }
+        let mut rehearsal = request.clone();
+        *rehearsal.request_id() = Some(RequestId { dry_run: true, ..RequestId::default() });
+        let preview = session.ask(rehearsal).await?;
+        self.confirm(session, &preview, &deed(&preview))
+    }
+
+    /// Rehearses and makes a write that takes something away. Its verb is given before and after, as in [`DELETE`].
+    pub async fn remove<R: WriteRequest<Response: Serialize>>(
+        &self,
+        session: &Session,
+        request: R,
+        [verb, done]: [&str; 2],
+        object: impl Fn(&R::Response) -> String,
+    ) -> anyhow::Result<()> {
+        if self.rehearse(session, &request, |preview| format!("{verb} {}", object(preview))).await? {
+            session.write(request, |response| format!("{done} {}.", object(response))).await?;
+        }
+        Ok(())
+    }
+
     /// Previews a write, asks, makes it, and prints and returns the last response.
     pub async fn run<R: Previewed>(&self, session: &Session, request: R) -> anyhow::Result<R::Response> {
         self.run_noting(session, request, async |_| ()).await
@@ -63,7 +116,7 @@ impl Consent {
         let is_for_people = session.output == Format::Table;
         let mut preview = None;
         if !self.yes {
-            let response = preview.insert(session.preview(request.clone()).await?);
+            let response = preview.insert(session.ask(request.clone()).await?);
             note(response).await;
             if is_for_people {
                 R::print(response)?;

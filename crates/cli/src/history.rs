@@ -45,6 +45,9 @@ pub struct History {
     /// Only changes by this user.
     #[arg(long)]
     user: Option<String>,
+    /// Only changes that delete rows or drop tables.
+    #[arg(long)]
+    deletes: bool,
     /// List each changed row. JSON has it whole, before and after.
     #[arg(long)]
     rows: bool,
@@ -66,6 +69,7 @@ impl History {
             tables: self.table,
             datasource: self.datasource.name(),
             user: self.user.unwrap_or_default(),
+            deletes: self.deletes,
         });
         let commits = ListCommitsRequest { filter: filter.clone(), limit, ..Default::default() };
         let changes = ListChangesRequest { filter, limit, ..Default::default() };
@@ -101,9 +105,10 @@ fn commit_line(commit: Commit) -> Value {
         let parts = Some(it.definition).filter(|it| !it.is_empty()).into_iter().chain(counts);
         format!("{}: {}", it.table, Vec::from_iter(parts).join(", "))
     };
-    let Commit { revision, time, user, interface, tables, mut datasources } = commit;
-    if datasources.len() > 3 {
-        datasources.splice(3.., ["…".into()]);
+    let Commit { revision, time, user, interface, tables, mut datasources, is_sampled } = commit;
+    if datasources.len() > 3 || is_sampled {
+        datasources.truncate(3);
+        datasources.push("…".into());
     }
     let changes = Vec::from_iter(tables.into_iter().map(describe));
     json!({"revision": revision, "time": time, "user": user, "interface": interface, "datasources": datasources, "changes": changes})

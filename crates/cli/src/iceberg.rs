@@ -14,6 +14,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::consent::{Consent, TERMINATE};
 use crate::output::{self, Format, count};
 use crate::session::Reason;
 use crate::{Session, Verb, files, when};
@@ -62,7 +63,12 @@ pub enum Ingestion {
     /// Start tasks again, and retry a failed one now.
     Resume(Named),
     /// Remove an ingestion, and with it the record of what it has ingested.
-    Terminate(Named),
+    Terminate {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(clap::Args)]
@@ -138,10 +144,11 @@ impl Verb for Ingestion {
             Ingestion::Resume(named) => {
                 session.write(suspend(named, true), |_| "Resumed the ingestion.".into()).await
             }
-            Ingestion::Terminate(Named { datasource, reason }) => {
+            Ingestion::Terminate { named: Named { datasource, reason }, consent } => {
+                let object = format!("the ingestion into {datasource}");
                 let request =
                     TerminateIngestionRequest { datasource, audit: reason.info(), request_id: None };
-                session.write(request, |_| "Terminated the ingestion.".into()).await
+                consent.remove(session, request, TERMINATE, |_| object.clone()).await
             }
         }
     }
@@ -150,7 +157,7 @@ impl Verb for Ingestion {
 async fn resolve(session: &Session, json: Bytes, on_node: bool) -> anyhow::Result<ResolveIcebergResponse> {
     let spec = Spec::parse(&json)?;
     if !on_node && !spec.needs_node() {
-        return Ok(spec.resolve(None, when::now()).await?);
+        return Ok(spec.resolve(None, dolmen_druid::input::system_time()).await?);
     }
     let request = session.with_consistency(ResolveIcebergRequest { spec: json, ..Default::default() });
     let pages: Vec<ResolveIcebergResponse> = session.client()?.stream(request).try_collect().await?;

@@ -2,6 +2,7 @@
 //!
 //! Commands translate their arguments to a request, call the client, and print the answer.
 
+mod advice;
 mod backup;
 mod certs;
 mod cluster;
@@ -12,6 +13,7 @@ mod druid;
 mod druid_config;
 mod export;
 mod files;
+mod help;
 mod history;
 #[cfg(feature = "iceberg")]
 mod iceberg;
@@ -23,6 +25,7 @@ mod restore;
 mod segment_file;
 mod serve;
 mod session;
+mod sql;
 mod storage;
 mod table;
 mod transaction;
@@ -47,9 +50,8 @@ const STACK_BYTES: usize = 16 << 20;
 /// A replicated metadata store for Apache Druid.
 #[derive(Parser)]
 #[command(name = "dolmen", version)]
-#[command(
-    after_help = "Exit codes: 0 it happened; 1 it did not; 2 the command line is wrong; 3 it may have happened."
-)]
+#[command(after_help = "`dolmen dev` starts a cluster to try. Each command's --help has examples.\n\n\
+        Exit codes: 0 it happened; 1 it did not; 2 the command line is wrong; 3 it may have happened.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -119,6 +121,10 @@ enum Command {
     Path(Connection<path::Path>),
     /// Any table's rows, and changes as they are committed.
     Table(Connection<table::Table>),
+    /// Run a query.
+    Sql(sql::Sql),
+    /// Print a script with which a shell completes commands.
+    Completions(help::Completions),
 }
 
 impl Command {
@@ -155,6 +161,8 @@ impl Command {
             Command::Storage(it) => it.run().await,
             Command::Path(it) => it.run().await,
             Command::Table(it) => it.run().await,
+            Command::Sql(it) => it.run().await,
+            Command::Completions(it) => it.run(),
         }
     }
 }
@@ -176,12 +184,16 @@ trait Verb: Subcommand {
     async fn run(self, session: &Session) -> anyhow::Result<()>;
 }
 
+fn command_line() -> clap::Command {
+    help::with_examples(Arguments::command(), "")
+}
+
 fn run() -> anyhow::Result<()> {
-    let mut command = Arguments::parse().command;
+    let mut command = Arguments::from_arg_matches(&command_line().get_matches())?.command;
     if let Command::Serve(serve) = &command
         && let Some(path) = &serve.config
     {
-        let matches = serve::with_defaults_from(path, Arguments::command())?.get_matches();
+        let matches = serve::with_defaults_from(path, command_line())?.get_matches();
         command = Arguments::from_arg_matches(&matches)?.command;
     }
     // The other cores are left to the log's writer, RocksDB and long queries. Fewer workers also wake
@@ -214,6 +226,9 @@ fn main() {
     };
     if let Some(error) = error {
         _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+        if let Some(advice) = error.downcast_ref().and_then(advice::after) {
+            _ = writeln!(io::stderr(), "{advice}");
+        }
     }
     exit(code)
 }

@@ -1,9 +1,12 @@
 //! Prints tables for people and JSON for programs.
 
 use std::io::{self, BufWriter, Write};
+use std::pin::{Pin, pin};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use futures::{Stream, StreamExt};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
@@ -13,6 +16,8 @@ const JSON_CHARACTERS_MAX: usize = 100;
 
 /// A long table is aligned and printed this many rows at a time.
 const ROWS_ALIGNED: usize = 10_000;
+
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -51,6 +56,22 @@ pub fn line(text: &str) -> anyhow::Result<()> {
 
 pub fn streamed_line(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", printable(text))?)
+}
+
+/// Waits for work. If that takes long, a terminal is shown for how long.
+pub async fn waiting<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(result) = tokio::time::timeout(QUIET_WAIT, &mut work).await {
+        return result;
+    }
+    let style =
+        ProgressStyle::with_template("{spinner} Working, for {elapsed} now").expect("the template is valid");
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_elapsed(QUIET_WAIT)
+        .with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(QUIET_WAIT / 5);
+    work.await
 }
 
 /// Returns a count with its noun.
@@ -153,9 +174,11 @@ pub fn table<T: Serialize>(items: impl IntoIterator<Item = T>, columns: &[&str])
 /// Prints items as they arrive. If the list fails, its JSON is left open, so nobody takes it for whole.
 pub async fn list<T: Serialize>(
     format: Format,
-    mut items: impl Stream<Item = Result<T, dolmen_client::Error>> + Unpin,
+    items: impl Stream<Item = Result<T, dolmen_client::Error>> + Unpin,
     columns: &[&str],
 ) -> anyhow::Result<()> {
+    let mut items = items.peekable();
+    waiting(Pin::new(&mut items).peek()).await;
     if format == Format::Table {
         let mut table = Table::new(columns);
         while let Some(item) = items.next().await {

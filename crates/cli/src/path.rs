@@ -135,6 +135,8 @@ pub enum Path {
         /// Only below this directory.
         under: Option<String>,
         #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
         store: Store,
     },
 }
@@ -149,6 +151,8 @@ pub struct Removal {
     recursive: bool,
     #[command(flatten)]
     store: Store,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Removal {
@@ -160,11 +164,8 @@ impl Removal {
             forget,
             request_id: None,
         };
-        session
-            .write(request, |it| {
-                format!("{} {}.", if forget { "Forgot" } else { "Deleted" }, count(it.count, "path"))
-            })
-            .await
+        let verb = if forget { ["forget", "Forgot"] } else { ["mark as deleted", "Marked as deleted"] };
+        self.consent.remove(session, request, verb, |it| count(it.count, "path")).await
     }
 }
 
@@ -203,10 +204,13 @@ impl Verb for Stores {
             Stores::Destroy { name, consent } => {
                 let stores: Vec<_> = session.stream(ListPathStoresRequest::default())?.try_collect().await?;
                 let size = count(stores.iter().find(|it| it.name == name).map_or(0, |it| it.size), "path");
-                if consent.dry_run {
-                    return output::line(&format!("This would destroy {name}, with {size}."));
+                if !consent.confirm(
+                    session,
+                    &json!({"store": name}),
+                    &format!("destroy {name}, with {size}"),
+                )? {
+                    return Ok(());
                 }
-                consent.ask(&format!("Destroy {name}, with {size}?"))?;
                 let request = DestroyPathStoreRequest { store: name, request_id: None };
                 session
                     .write(request, |it| format!("The store is gone, with {}.", count(it.count, "path")))
@@ -285,7 +289,7 @@ impl Verb for Path {
                     })
                     .await
             }
-            Path::Prune { older_than, tombstones, under, store: Store { store } } => {
+            Path::Prune { older_than, tombstones, under, consent, store: Store { store } } => {
                 let (before_ms, under) = (older_than.millis(), under.unwrap_or_default());
                 let request = PrunePathsRequest {
                     store,
@@ -294,7 +298,7 @@ impl Verb for Path {
                     under,
                     request_id: None,
                 };
-                session.write(request, |it| format!("Erased {}.", count(it.count, "path"))).await
+                consent.remove(session, request, ["erase", "Erased"], |it| count(it.count, "path")).await
             }
         }
     }

@@ -50,7 +50,7 @@ impl Doctor {
 }
 
 async fn examine(session: &Session, request: DiagnoseRequest) -> anyhow::Result<DiagnoseResponse> {
-    let response = session.preview(request).await?;
+    let response = session.ask(request).await?;
     if session.output == Format::Table {
         DiagnoseRequest::print(&response)?;
     }

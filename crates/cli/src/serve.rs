@@ -26,7 +26,7 @@ pub struct Serve {
     /// Where to serve gRPC.
     #[arg(long, env = "DOLMEN_LISTEN", default_value = "127.0.0.1:7460", value_name = "IP:PORT")]
     listen: SocketAddr,
-    /// Where to serve /healthz, /readyz and /metrics.
+    /// Where to serve the console, the Iceberg catalog, /healthz, /readyz and /metrics.
     #[arg(long, env = "DOLMEN_HTTP_LISTEN", default_value = "127.0.0.1:7480", value_name = "IP:PORT")]
     http_listen: SocketAddr,
     /// Where to serve the PostgreSQL protocol.
@@ -62,7 +62,7 @@ pub struct Serve {
     #[arg(long, env = "DOLMEN_ALLOW_PLAINTEXT", action = ArgAction::SetTrue, value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
     /// How far history, undo and the change feed reach back.
-    #[arg(long, env = "DOLMEN_HISTORY", default_value = "7d", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "DOLMEN_HISTORY", default_value = "7d", value_parser = crate::when::duration)]
     history: Duration,
     /// While history is larger than this, before compression, all but its last day may be trimmed.
     #[arg(long, env = "DOLMEN_HISTORY_MIB", default_value_t = 8192, value_name = "N")]
@@ -76,7 +76,7 @@ pub struct Serve {
     #[command(flatten)]
     backup_key: KeyFile,
     /// The time between heartbeats, from 10ms to 200ms. An election starts after about eight are missed.
-    #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "DOLMEN_HEARTBEAT", default_value = "50ms", value_parser = crate::when::duration)]
     heartbeat: Duration,
     /// Take a snapshot, and purge the log up to the one before, after this many entries or 256 MiB.
     #[arg(long, env = "DOLMEN_SNAPSHOT_ENTRIES", default_value_t = Settings::default().snapshot_entries, value_name = "N")]
@@ -88,10 +88,10 @@ pub struct Serve {
     #[arg(long, env = "DOLMEN_DISK_RESERVE_MIB", value_name = "N")]
     disk_reserve_mib: Option<u32>,
     /// Log each transaction that takes locks and lasts this long.
-    #[arg(long, env = "DOLMEN_SLOW_TRANSACTION", default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "DOLMEN_SLOW_TRANSACTION", default_value = "1s", value_parser = crate::when::duration)]
     slow_transaction: Duration,
     /// Read all data back this often, to find damage. The first time is within an hour of the start.
-    #[arg(long, env = "DOLMEN_SCRUB_INTERVAL", default_value = "1d", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "DOLMEN_SCRUB_INTERVAL", default_value = "1d", value_parser = crate::when::duration)]
     scrub_interval: Duration,
     /// Send traces to this OpenTelemetry collector, over HTTP, such as http://localhost:4318.
     #[arg(long, env = "DOLMEN_OTLP_ENDPOINT", value_name = "URL")]

@@ -10,7 +10,7 @@ use dolmen_proto::{AuditInfo, Consistency, ListRequest, Method, ReadRequest, Req
 use futures::stream::BoxStream;
 use serde::Serialize;
 
-use crate::output::{self, Format};
+use crate::output::{self, Format, waiting};
 use crate::{Verb, files};
 
 /// A noun's verb, with the options for reaching the cluster.
@@ -47,7 +47,7 @@ pub struct Session {
     #[arg(long, global = true, env = "DOLMEN_TLS_CA", value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// How long to keep trying when no node can serve.
-    #[arg(long, global = true, env = "DOLMEN_PATIENCE", default_value = "4s", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, env = "DOLMEN_PATIENCE", default_value = "4s", value_parser = crate::when::duration)]
     patience: Duration,
     /// Read what the node has, even if it is stale or has no majority.
     #[arg(long, global = true)]
@@ -81,7 +81,7 @@ impl Reason {
 fn request_id(text: &str) -> RequestId {
     let with_deadline = text.rsplit_once('@').and_then(|(id, deadline)| Some((id, deadline.parse().ok()?)));
     let (id, deadline_ms) = with_deadline.unwrap_or((text, 0));
-    RequestId { id: id.into(), deadline_ms }
+    RequestId { id: id.into(), deadline_ms, dry_run: false }
 }
 
 impl Session {
@@ -93,7 +93,7 @@ impl Session {
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {
-        let token = self.token.as_deref().context("a token is required; set DOLMEN_TOKEN or pass --token")?;
+        let token = self.token.as_deref().context("a token is required; set DOLMEN_TOKEN or pass --token (`dolmen dev` and `dolmen cluster init` print the admin's)")?;
         Ok(Client::with_options(&self.endpoints, token, self.options()?)?)
     }
 
@@ -104,7 +104,7 @@ impl Session {
     }
 
     pub async fn read<R: ReadRequest>(&self, request: R) -> anyhow::Result<R::Response> {
-        Ok(self.client()?.read(self.with_consistency(request)).await?)
+        Ok(waiting(self.client()?.read(self.with_consistency(request))).await?)
     }
 
     pub fn stream<R: ListRequest>(
@@ -125,8 +125,8 @@ impl Session {
 
     pub async fn send<R: WriteRequest>(&self, mut request: R) -> anyhow::Result<R::Response> {
         *request.request_id() = self.request_id.as_deref().map(request_id);
-        self.client()?.write(request).await.map_err(|error| match &error {
-            Error::MayHaveHappened { request_id: Some(RequestId { id, deadline_ms }), .. } => {
+        waiting(self.client()?.write(request)).await.map_err(|error| match &error {
+            Error::MayHaveHappened { request_id: Some(RequestId { id, deadline_ms, .. }), .. } => {
                 let advice =
                     format!("to settle it, run the command again within 15 minutes, with --request-id {id}@{deadline_ms}");
                 anyhow::Error::new(error).context(advice)
@@ -146,8 +146,8 @@ impl Session {
     }
 
     /// Makes a call that changes nothing, such as a write that is set not to.
-    pub async fn preview<R: Method>(&self, request: R) -> anyhow::Result<R::Response> {
-        let response = self.client()?.repeat(request).await;
+    pub async fn ask<R: Method>(&self, request: R) -> anyhow::Result<R::Response> {
+        let response = waiting(self.client()?.repeat(request)).await;
         Ok(response.map_err(|error| Error::NotHappened(error.status().clone()))?)
     }
 

@@ -2,14 +2,19 @@
 
 use clap::Subcommand;
 use clap::builder::PossibleValuesParser;
-use dolmen_proto::{AddUserRequest, ChangeUserRequest, ListUsersRequest, RemoveUserRequest};
+use dolmen_proto::{
+    AddUserRequest, ChangeUserRequest, GetOwnUserRequest, ListUsersRequest, RemoveUserRequest,
+};
 use serde_json::json;
 
 use crate::cluster::random_credential;
+use crate::consent::Consent;
 use crate::{Session, Verb};
 
 #[derive(Subcommand)]
 pub enum User {
+    /// Show whose token this is, and their role.
+    Whoami,
     /// List users and their roles.
     List,
     /// Add a user, and print their token, which is also their SQL password.
@@ -34,9 +39,12 @@ pub enum User {
         name: String,
     },
     /// Remove a user, and end their SQL sessions.
+    #[command(alias = "delete")]
     Remove {
         /// The user's name.
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -53,6 +61,7 @@ impl Verb for User {
             session.conclude(&json!({"name": name, "token": token}), &sentence)
         };
         match self {
+            User::Whoami => session.show(&session.read(GetOwnUserRequest::default()).await?.user),
             User::List => session.list(ListUsersRequest::default(), &[]).await,
             User::Add { name, role } => {
                 session
@@ -77,9 +86,9 @@ impl Verb for User {
                 let sentence = format!("User {name} is now {role}.");
                 session.write(ChangeUserRequest { name, role, ..Default::default() }, |_| sentence).await
             }
-            User::Remove { name } => {
-                let sentence = format!("User {name} is removed.");
-                session.write(RemoveUserRequest { name, request_id: None }, |_| sentence).await
+            User::Remove { name, consent } => {
+                let request = RemoveUserRequest { name: name.clone(), request_id: None };
+                consent.remove(session, request, ["remove", "Removed"], |_| format!("user {name}")).await
             }
         }
     }

@@ -1,15 +1,17 @@
-//! Points in time as people type them.
+//! Times, intervals and durations as people type them.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use dolmen_backup::Point;
-use dolmen_model::Instant;
-use dolmen_store::{Clock, SystemClock};
+use dolmen_druid::input::system_time;
+use dolmen_model::{Instant, Interval, Period};
 
-/// A revision, such as `1234`; a time, such as `2027-01-31 10:00`; or an age, such as `30m` or `2h ago`.
+const DAY_MS: i64 = 86_400_000;
+
+/// A revision, such as `1234`, or else a [`time`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum When {
     Revision(u64),
@@ -20,25 +22,8 @@ impl FromStr for When {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<When> {
-        let text = text.trim();
-        if let Ok(revision) = text.parse() {
-            return Ok(When::Revision(revision));
-        }
-        let age = if text == "now" {
-            Ok(Duration::ZERO)
-        } else {
-            humantime::parse_duration(text.trim_end_matches("ago"))
-        };
-        if let Ok(age) = age {
-            let age_ms = age.as_millis().try_into().unwrap_or(i64::MAX);
-            return Ok(When::Time(Instant::from_millis(SystemClock.now_ms().saturating_sub(age_ms))));
-        }
-        let iso = text.trim_end_matches("UTC").replacen(' ', "T", 1).replace(' ', "");
-        let time = iso
-            .parse()
-            .ok()
-            .context("expected a revision, a time such as 2027-01-31T10:00Z, or an age such as 30m")?;
-        Ok(When::Time(time))
+        let point = text.trim().parse().map(When::Revision).or_else(|_| time(text).map(When::Time));
+        point.ok().context("expected a revision, a time such as '2027-01-31 10:00', or an age such as 30m")
     }
 }
 
@@ -65,21 +50,73 @@ pub fn field(when: Option<When>) -> String {
     when.map(|when| when.to_string()).unwrap_or_default()
 }
 
-/// Reads a time or an age.
+/// Reads `2027-01-31 10:00`, `now`, `today`, `yesterday`, an age such as `30m` or `2h ago`, or `in 30d`. All is in UTC
+/// unless it has an offset.
 pub fn time(text: &str) -> anyhow::Result<Instant> {
-    match text.parse() {
-        Ok(When::Time(time)) => Ok(time),
-        _ => bail!("expected a time such as 2027-01-31T10:00Z, or an age such as 30d"),
+    let (text, now) = (text.trim(), system_time().millis());
+    let millis =
+        |text: &str| Some(duration(text).ok()?.as_millis().min(Instant::MAX.millis() as u128) as i64);
+    let relative = match text {
+        "now" => Some(now),
+        "today" => Some(now - now % DAY_MS),
+        "yesterday" => Some(now - now % DAY_MS - DAY_MS),
+        _ if let Some(ahead) = text.strip_prefix("in ") => millis(ahead).map(|ahead| now + ahead),
+        _ => millis(text.trim_end_matches("ago")).map(|age| now - age),
+    };
+    // A number that is no year is most likely an age that lacks its unit.
+    let is_slip = text.len() != 4 && text.parse::<u64>().is_ok();
+    let written = || text.trim_end_matches("UTC").replacen(' ', "T", 1).replace(' ', "").parse().ok();
+    let time = relative.map(Instant::from_millis).or_else(written).filter(|_| !is_slip);
+    time.context("expected a time such as '2027-01-31 10:00', or an age such as 30d")
+}
+
+/// Reads a [`time`], for a request's field.
+pub fn time_field(text: &str) -> anyhow::Result<String> {
+    Ok(time(text)?.to_string())
+}
+
+/// Reads `START/END`; a whole year, month or day; or an age, for the time from then until now.
+pub fn interval(text: &str) -> anyhow::Result<String> {
+    let text = text.trim();
+    let unit = match text.len() {
+        _ if ["today", "yesterday"].contains(&text) => Some("P1D"),
+        _ if !text.chars().all(|it| it.is_ascii_digit() || it == '-') => None,
+        4 => Some("P1Y"),
+        7 => Some("P1M"),
+        10 => Some("P1D"),
+        _ => None,
+    };
+    let interval = match (text.split_once('/'), unit) {
+        _ if let Ok(interval) = text.parse() => interval,
+        (Some((start, end)), _) => Interval::new(time(start)?, time(end)?)?,
+        (None, Some(unit)) => Interval::new(time(text)?, time(text)?.plus(unit.parse::<Period>()?))?,
+        (None, None) if duration(text).is_ok() => Interval::new(time(text)?, system_time())?,
+        (None, None) => {
+            anyhow::bail!("expected START/END, a day or a month such as 2027-01, or an age such as 7d")
+        }
+    };
+    Ok(interval.to_string())
+}
+
+/// Reads a duration such as `90m`, `1.5 hours` or `0`, or one of Druid's periods, such as `P7D`, counted back from now.
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
+    let (text, now) = (text.trim(), system_time());
+    match text.parse::<Period>() {
+        Ok(period) if !period.is_negative() => {
+            Ok(Duration::from_millis(now.millis().abs_diff(now.minus(period).millis())))
+        }
+        _ => humantime::parse_duration(text)
+            .ok()
+            .context("expected a duration such as 30s, 90m, 12h, 7d or P7D"),
     }
 }
 
-pub fn now() -> Instant {
-    Instant::from_millis(SystemClock.now_ms())
-}
-
-/// Reads a duration such as `90m`, or `0`.
-pub fn duration(text: &str) -> anyhow::Result<Duration> {
-    Ok(humantime::parse_duration(text)?)
+/// Writes a number of seconds in the largest unit that fits it.
+pub fn describe_seconds(seconds: u32) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (size, unit) =
+        units.into_iter().find(|&(size, _)| seconds.is_multiple_of(size)).unwrap_or((1, "second"));
+    crate::output::count(seconds / size, unit)
 }
 
 /// Reads a period of whole seconds.
@@ -111,6 +148,29 @@ mod tests {
         assert!(
             time("2h ago").unwrap() < time("90m").unwrap() && time("90m").unwrap() < time("now").unwrap()
         );
-        assert!(time("30").is_err() && "yesterday".parse::<When>().is_err());
+        assert!(time("30").is_err() && "soon".parse::<When>().is_err());
+        assert!(
+            time("yesterday").unwrap() < time("today").unwrap()
+                && time("now").unwrap() < time("in 1h").unwrap()
+        );
+        assert_eq!(duration("PT90M").unwrap(), duration("1h 30m").unwrap());
+    }
+
+    #[test]
+    fn reads_intervals() {
+        for (text, expected) in [
+            ("2024", "2024/2025"),
+            ("2024-02", "2024-02-01/2024-03-01"),
+            ("2024-02-29", "2024-02-29/2024-03-01"),
+            ("2024-02-01/P1W", "2024-02-01/2024-02-08"),
+            ("2024-02-01 10:00/2024-02-01 14:00+02", "2024-02-01T10/2024-02-01T12"),
+        ] {
+            assert_eq!(interval(text).unwrap(), expected.parse::<Interval>().unwrap().to_string(), "{text}");
+        }
+        let week: Interval = interval("7d").unwrap().parse().unwrap();
+        assert_eq!((week.end.millis() - week.start.millis()) / DAY_MS, 7);
+        for text in ["7", "2024-02-01T10", "2024-02-30", "2025/2024", "", "/"] {
+            assert!(interval(text).is_err(), "{text}");
+        }
     }
 }

@@ -86,9 +86,10 @@ impl Client {
     /// outcome is unknown.
     pub async fn write<R: WriteRequest>(&self, mut request: R) -> Result<R::Response, Error> {
         let has_own_id = request.request_id().is_some();
-        let id = request
-            .request_id()
-            .get_or_insert_with(|| RequestId { id: hex::encode(rand::random::<[u8; 16]>()), deadline_ms: 0 });
+        let id = request.request_id().get_or_insert_with(|| RequestId {
+            id: hex::encode(rand::random::<[u8; 16]>()),
+            ..RequestId::default()
+        });
         if id.deadline_ms == 0 {
             let deadline =
                 (SystemTime::now() + WRITE_DEADLINE).duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use dolmen_druid::{Listing, Result, input};
 use dolmen_model::{Instant, Interval};
-use dolmen_planner::{Input, Plan, timeline_of};
+use dolmen_planner::{Plan, Spec, timeline_of};
 use dolmen_proto::{ExplainCompactionRequest, Explanation};
 use dolmen_store::Reader;
 
 use crate::druid;
 use crate::jobs::{Job, Stage};
-use crate::planning::{Survey, indexing_states};
+use crate::planning::{Survey, with_whole_plan};
 use crate::settings::{self, Settings};
 use crate::supervisors::{self, Supervisor};
 use crate::tables::{self, JOBS};
@@ -24,19 +24,22 @@ pub fn explain(
     now: Instant,
 ) -> Result<Listing<Explanation>> {
     let datasource = input::required("datasource", &request.datasource)?;
-    let supervisor =
-        Supervisor::all(reader, datasource)?.pop().ok_or_else(|| supervisors::missing(datasource))?;
+    let supervisor = Supervisor::of(reader, datasource)?;
     let spec =
         supervisor.parse(&settings::context(reader)?).map_err(supervisors::invalid)?.with_suspended(false);
-    let survey = Survey::around(reader, datasource, Interval::ETERNITY)?;
-    let input = Input {
-        segments: &survey.segments,
-        indexing_states: &indexing_states(reader, datasource)?,
-        held_back: &survey.held_back(),
-        suspect: &supervisor.status.suspect,
-    };
-    let plan = dolmen_planner::plan(&spec, input, now);
-    let obstacle = obstacle(reader, &supervisor)?;
+    with_whole_plan(reader, &spec, &supervisor.status.suspect, now, |plan, survey| {
+        explain_plan(reader, &supervisor, &spec, plan, survey)
+    })
+}
+
+fn explain_plan(
+    reader: &Reader,
+    supervisor: &Supervisor,
+    spec: &Spec,
+    plan: &Plan,
+    survey: &Survey,
+) -> Result<Listing<Explanation>> {
+    let obstacle = obstacle(reader, supervisor)?;
 
     let mut lines = BTreeMap::new();
     let mut say = |interval: Interval, state: &str, reason: String, job_id: String| {
@@ -45,7 +48,7 @@ pub fn explain(
             Explanation { state: state.into(), reason, job_id, interval: String::new() },
         );
     };
-    for slice in timeline_of(&spec, &survey.segments).slices().iter().filter(|_| !plan.tiers.is_empty()) {
+    for slice in timeline_of(spec, &survey.segments).slices().iter().filter(|_| !plan.tiers.is_empty()) {
         if !plan.tiers.iter().any(|tier| tier.range.overlaps(slice.interval)) {
             say(
                 slice.interval,
@@ -55,7 +58,7 @@ pub fn explain(
             );
         }
     }
-    plan.done.iter().for_each(|&interval| say(interval, "done", done(&plan, interval), String::new()));
+    plan.done.iter().for_each(|&interval| say(interval, "done", done(plan, interval), String::new()));
     plan.skipped.iter().for_each(|it| say(it.interval, "skipped", it.reason.to_string(), String::new()));
     survey
         .unreadable
@@ -64,7 +67,7 @@ pub fn explain(
     plan.jobs
         .iter()
         .for_each(|job| say(job.interval, "waiting", format!("{}; {obstacle}", job.reason), String::new()));
-    for row in tables::rows(reader, JOBS, |query| query.equals("datasource", datasource))? {
+    for row in tables::rows(reader, JOBS, |query| query.equals("datasource", &supervisor.datasource))? {
         let job = Job::read(&row?)?;
         let state = if job.stage == Stage::Parked { "failing" } else { job.state() };
         let reason = match (&job.stage, job.note()) {

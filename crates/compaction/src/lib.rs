@@ -14,7 +14,10 @@ mod druid;
 mod explain;
 mod jobs;
 mod planning;
+pub mod preview;
+mod progress;
 pub mod settings;
+mod skips;
 mod supervisors;
 mod tables;
 pub mod templates;
@@ -22,13 +25,15 @@ pub mod workers;
 
 use std::time::Duration;
 
+use dolmen_raft::Leadership;
 use dolmen_store::Store;
 pub use druid::{DRUID_CONFIG, Dispatcher};
 pub use explain::explain;
 pub use jobs::list_jobs;
 pub use planning::Planner;
+pub use progress::progress;
 pub use supervisors::{PLANNING, list, plan_all_again, submit, suspend, suspend_all, terminate};
-pub use tables::{JOBS, SCHEMA, SUPERVISORS};
+pub use tables::{JOBS, SCHEMA, SKIPS, SUPERVISORS};
 
 /// What runs jobs, for supervisors of other kinds too.
 pub mod executor {
@@ -48,24 +53,25 @@ const REST_MAX: Duration = Duration::from_secs(10);
 
 /// Plans and runs jobs whenever this node leads. It never returns.
 pub async fn run(store: Store) {
-    loop {
-        let leadership = store.leading().await;
-        let mut planner = Planner::new(store.clone(), leadership);
-        let mut dispatcher = Dispatcher::new(store.clone(), leadership);
-        // Dropping the set stops both loops.
-        let mut loops = tokio::task::JoinSet::new();
-        loops.spawn(async move {
-            loop {
-                paced("planning", PLANNING_PAUSE, planner.round()).await;
-            }
-        });
-        loops.spawn(async move {
-            loop {
-                paced("dispatch", DISPATCH_PAUSE, dispatcher.round()).await;
-            }
-        });
-        store.replica().ended(leadership).await;
-    }
+    store.while_leading(|leadership| lead(&store, leadership)).await
+}
+
+async fn lead(store: &Store, leadership: Leadership) {
+    let mut planner = Planner::new(store.clone(), leadership);
+    let mut dispatcher = Dispatcher::new(store.clone(), leadership);
+    // Each loop has a task of its own, so that a long plan holds up no job. Dropping the set stops both.
+    let mut loops = tokio::task::JoinSet::new();
+    loops.spawn(async move {
+        loop {
+            paced("planning", PLANNING_PAUSE, planner.round()).await;
+        }
+    });
+    loops.spawn(async move {
+        loop {
+            paced("dispatch", DISPATCH_PAUSE, dispatcher.round()).await;
+        }
+    });
+    loops.join_next().await;
 }
 
 async fn paced(what: &str, mut pause: Duration, round: impl Future<Output = dolmen_druid::Result<()>>) {

@@ -14,6 +14,7 @@ use dolmen_proto::{
 use dolmen_store::{Query, Reader, Row, Transaction};
 use serde::{Deserialize, Serialize};
 
+use crate::skips::{self, Skips};
 use crate::tables::{self, SUPERVISORS, Tables};
 use crate::{druid, jobs, settings};
 
@@ -59,6 +60,10 @@ impl Supervisor {
     pub fn all(reader: &Reader, datasource: &str) -> Result<Vec<Supervisor>> {
         let rows = tables::rows(reader, SUPERVISORS, |query| matching(query, "datasource", datasource))?;
         rows.map(|row| Supervisor::read(row?)).collect()
+    }
+
+    pub fn of(reader: &Reader, datasource: &str) -> Result<Supervisor> {
+        Supervisor::all(reader, datasource)?.pop().ok_or_else(|| missing(datasource))
     }
 
     pub async fn all_guarded(transaction: &mut Transaction, tables: &Tables) -> Result<Vec<Supervisor>> {
@@ -107,7 +112,7 @@ pub(crate) fn invalid(error: SpecError) -> Error {
     Error::Invalid(error.to_string())
 }
 
-pub(crate) fn missing(datasource: &str) -> Error {
+fn missing(datasource: &str) -> Error {
     Error::NotFound(format!("a compaction supervisor for datasource {datasource}"))
 }
 
@@ -168,6 +173,7 @@ pub async fn terminate(
     let row = transaction.get_for_update(&tables.supervisors, &[datasource.into()]).await?;
     let row = row.ok_or_else(|| missing(datasource))?;
     transaction.delete(&row).await?;
+    skips::replace(transaction, &tables, datasource, Interval::ETERNITY, Skips::new()).await?;
     let subject = Subject { r#type: "compaction.terminate", key: datasource };
     audit::record(transaction, &request.audit, subject, &row.bytes("spec")?).await?;
     Ok(TerminateCompactionResponse {

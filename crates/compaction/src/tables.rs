@@ -1,9 +1,10 @@
-//! The tables of supervisors, jobs and templates.
+//! The tables of supervisors, jobs, skips and templates.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use dolmen_druid::{Error, Listing, Result};
+use dolmen_model::Interval;
 use dolmen_raft::Leadership;
 use dolmen_store::{
     Actor, Column, Isolation, Query, Reader, Request, Row, Store, Table, TableSpec, Transaction, Type, Value,
@@ -17,11 +18,14 @@ pub const SCHEMA: &str = "dolmen";
 pub const SUPERVISORS: &str = "compaction_supervisors";
 /// The table of jobs, which follow from the other tables.
 pub const JOBS: &str = "compaction_jobs";
+/// The table of skipped intervals, which do too.
+pub const SKIPS: &str = "compaction_skips";
 pub(crate) const TEMPLATES: &str = "index_templates";
 
 pub(crate) struct Tables {
     pub supervisors: Arc<Table>,
     pub jobs: Arc<Table>,
+    pub skips: Arc<Table>,
     pub templates: Arc<Table>,
 }
 
@@ -44,6 +48,8 @@ pub(crate) async fn lock(transaction: &mut Transaction) -> Result<Tables> {
     let jobs = TableSpec::new(SCHEMA, JOBS, jobs, &["datasource", "start_ms", "end_ms"])
         .index("compaction_jobs_state", &["state"])
         .index("compaction_jobs_queue", &["datasource", "urgency", "start_ms", "end_ms"]);
+    let skips = vec![text("datasource"), number("start_ms"), number("end_ms"), text("reason")];
+    let skips = TableSpec::new(SCHEMA, SKIPS, skips, &["datasource", "start_ms", "end_ms"]);
     let templates =
         TableSpec::new(SCHEMA, TEMPLATES, vec![text("id"), text("type"), json("payload")], &["id"]);
 
@@ -51,6 +57,7 @@ pub(crate) async fn lock(transaction: &mut Transaction) -> Result<Tables> {
     Ok(Tables {
         supervisors: transaction.table_or_create(supervisors).await?,
         jobs: transaction.table_or_create(jobs).await?,
+        skips: transaction.table_or_create(skips).await?,
         templates: transaction.table_or_create(templates).await?,
     })
 }
@@ -60,6 +67,14 @@ pub(crate) fn rows(reader: &Reader, name: &str, narrow: impl FnOnce(Query) -> Qu
     let cursor =
         reader.table(SCHEMA, name).map(|table| reader.scan(&narrow(Query::new(&table)))).transpose()?;
     Ok(Box::new(cursor.into_iter().flatten().map(|row| Ok(row?))))
+}
+
+/// Narrows a query to a datasource's jobs or skips that start in a part of time.
+pub(crate) fn starting_in(query: Query, datasource: &str, part: Interval) -> Query {
+    query
+        .equals("datasource", datasource)
+        .at_least("start_ms", part.start.millis())
+        .below("start_ms", part.end.millis())
 }
 
 pub(crate) fn is_jobs(table: &Table) -> bool {

@@ -67,3 +67,8 @@ pub fn datasource_in(object: &Map<String, Value>) -> Option<&str> {
         ["spec", "dataSchema"].iter().find_map(|key| datasource_in(object.get(*key)?.as_object()?))
     })
 }
+
+/// Returns the time by this machine's clock, for what runs in no transaction.
+pub fn system_time() -> Instant {
+    Instant::from_millis(dolmen_store::Clock::now_ms(&dolmen_store::SystemClock))
+}

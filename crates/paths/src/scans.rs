@@ -1,12 +1,12 @@
-//! What is noted of each storage's scans: the last whole one, the one under way, and the schedule.
+//! What is noted of each storage's scans: the last whole one, the one under way, the schedule, and the last check.
 
 use std::sync::Arc;
 
 use dolmen_druid::{Error, Listing, Result, input};
 use dolmen_objects::Root;
 use dolmen_proto::{
-    CreatePathStoreRequest, ListScansRequest, RecordScanRequest, RecordScanResponse, ScheduleScanRequest,
-    ScheduleScanResponse, StorageScan,
+    CreatePathStoreRequest, ListScansRequest, RecordCheckRequest, RecordCheckResponse, RecordScanRequest,
+    RecordScanResponse, ScheduleScanRequest, ScheduleScanResponse, StorageFindings, StorageScan,
 };
 use dolmen_store::{Column, Query, Reader, Row, Table, TableSpec, Transaction, Type};
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,7 @@ pub(crate) struct Status {
     /// What the leader opens, with its options.
     pub scheduled_url: String,
     pub problem: String,
+    findings: Option<StorageFindings>,
 }
 
 fn read(row: &Row) -> Result<(String, Status)> {
@@ -73,6 +74,7 @@ fn describe((url, status): (String, Status)) -> StorageScan {
         finished_parts: status.finished_parts,
         every_seconds: status.every_seconds,
         problem: status.problem,
+        findings: status.findings,
     }
 }
 
@@ -105,6 +107,15 @@ pub async fn record(
         Some(_) => status.finished_parts.extend(input::given(&request.finished_part).map(String::from)),
     };
     Ok(RecordScanResponse { scan: Some(change(transaction, &request.url, step).await?), revision: 0 })
+}
+
+/// Notes what a check has found.
+pub async fn record_check(
+    transaction: &mut Transaction,
+    request: &RecordCheckRequest,
+) -> Result<RecordCheckResponse> {
+    change(transaction, &request.url, |status| status.findings.clone_from(&request.findings)).await?;
+    Ok(Default::default())
 }
 
 /// Has the leader scan a storage regularly, or no longer.

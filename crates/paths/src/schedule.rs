@@ -26,13 +26,7 @@ const RETRY_MS: i64 = 60_000;
 
 /// Runs the scans that are due, whenever this node leads. It never returns.
 pub async fn run(store: Store) {
-    loop {
-        let leadership = store.leading().await;
-        tokio::select! {
-            () = lead(Leader(store.clone())) => {}
-            () = store.replica().ended(leadership) => {}
-        }
-    }
+    store.while_leading(|_| lead(Leader(store.clone()))).await
 }
 
 async fn lead(leader: Leader) {

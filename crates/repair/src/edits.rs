@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dolmen_druid::{Error, Listing, Result, input, tables};
 use dolmen_model::Instant;
-use dolmen_store::{Changes, Clock, CommitInfo, Reader, Row, RowChange, SystemClock, Table};
+use dolmen_store::{Changes, CommitInfo, Event, Reader, Row, RowChange, Table};
 use serde_json::Value;
 
 /// One thing that a commit did.
@@ -45,32 +45,33 @@ impl Edit {
 
 pub(crate) fn edits(reader: &Reader, events: Changes) -> Listing<Edit> {
     let reader = reader.clone();
-    let expand = move |event: dolmen_store::Result<dolmen_store::Event>| -> Result<Listing<Edit>> {
-        let event = event?;
-        let (commit, Some(change)) = (event.commit, event.change) else {
-            return Ok(Box::new(std::iter::empty()));
-        };
-        let Some(table) = change.defined_table()?.map(Arc::new) else {
-            let RowChange { table, before, after } = change;
-            let kind = Kind::Row { before, after, is_by_drop: false };
-            return Ok(Box::new(std::iter::once(Ok(Edit { commit, table, kind }))));
-        };
-        let rows = table.is_dropped().then(|| reader.scan_dropped(&table)).transpose()?;
-        let deletions = rows
-            .into_iter()
-            .flatten()
-            .map(|row| Ok(Kind::Row { before: Some(row?), after: None, is_by_drop: true }));
-        let kinds =
-            std::iter::once(Ok(Kind::Definition { is_new: change.before.is_none() })).chain(deletions);
-        Ok(Box::new(kinds.map(move |kind: Result<Kind>| {
-            Ok(Edit { commit: commit.clone(), table: table.clone(), kind: kind? })
-        })))
+    let expand = move |event: dolmen_store::Result<Event>| {
+        let Event { commit, change, .. } = event?;
+        change.map_or_else(|| Ok(Box::new(std::iter::empty()) as Listing<Edit>), |it| of(&reader, commit, it))
     };
     Box::new(
         events.flat_map(move |event| {
             expand(event).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
         }),
     )
+}
+
+/// Returns the edit that a change is and, if it drops a table, one for each of that table's rows.
+pub(crate) fn of(reader: &Reader, commit: Arc<CommitInfo>, change: RowChange) -> Result<Listing<Edit>> {
+    let Some(table) = change.defined_table()?.map(Arc::new) else {
+        let RowChange { table, before, after } = change;
+        let kind = Kind::Row { before, after, is_by_drop: false };
+        return Ok(Box::new(std::iter::once(Ok(Edit { commit, table, kind }))));
+    };
+    let rows = table.is_dropped().then(|| reader.scan_dropped(&table)).transpose()?;
+    let deletions = rows
+        .into_iter()
+        .flatten()
+        .map(|row| Ok(Kind::Row { before: Some(row?), after: None, is_by_drop: true }));
+    let kinds = std::iter::once(Ok(Kind::Definition { is_new: change.before.is_none() })).chain(deletions);
+    Ok(Box::new(kinds.map(move |kind: Result<Kind>| {
+        Ok(Edit { commit: commit.clone(), table: table.clone(), kind: kind? })
+    })))
 }
 
 /// Returns the datasource that a row is about, if any.
@@ -140,7 +141,7 @@ const CLOCK_SKEW_MS: i64 = 60_000;
 
 /// Refuses a time that has not come, which is usually one in another zone.
 pub(crate) fn check_past(time: Instant, reader: &Reader) -> Result<()> {
-    if time.millis() > SystemClock.now_ms().max(reader.time_ms()) + CLOCK_SKEW_MS {
+    if time.millis() > input::system_time().millis().max(reader.time_ms()) + CLOCK_SKEW_MS {
         return Err(Error::Invalid(format!(
             "{time} is in the future; a time is in UTC unless it has an offset"
         )));

@@ -17,7 +17,7 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Where it serves gRPC.
     pub listen: SocketAddr,
-    /// Where it serves health checks and metrics.
+    /// Where it serves the console, health checks and metrics.
     pub http_listen: SocketAddr,
     /// Where it serves the PostgreSQL protocol.
     pub sql_listen: SocketAddr,
@@ -60,6 +60,12 @@ impl Config {
     /// groups. The last quarter is for the log, connections and code.
     pub(crate) fn memory_share(&self) -> usize {
         self.memory / 8 * 3
+    }
+
+    /// Returns where browsers reach it, if they know it by the name that its peers do.
+    pub(crate) fn http_url(&self) -> String {
+        let host = self.advertise.rsplit_once(':').map_or("", |(host, _)| host);
+        format!("{}://{host}:{}", if self.tls.is_some() { "https" } else { "http" }, self.http_listen.port())
     }
 
     pub(crate) fn check(&self) -> anyhow::Result<()> {

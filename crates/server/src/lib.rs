@@ -59,11 +59,13 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> anyhow::Re
     let mut peers =
         tokio::spawn(server_builder().serve_with_incoming(node.peer_endpoint.routes().prepare(), peer));
     node.resume().await?;
-    let (grpc, service) =
-        (Port::new(grpc, room, tls(), |keys| &keys.grpc).incoming(), grpc::service(node.clone()).await?);
+    let grpc = Port::new(grpc, room, tls(), |keys| &keys.grpc).incoming();
+    let services = grpc::services(node.clone()).await?;
     let stopping = node.stopping.clone().cancelled_owned();
-    let mut clients = tokio::spawn(server_builder().serve_with_incoming_shutdown(service, grpc, stopping));
-    let mut pages = tokio::spawn(http::serve(node.clone(), Port::new(http, room, tls(), |keys| &keys.plain)));
+    let mut clients =
+        tokio::spawn(server_builder().serve_with_incoming_shutdown(services.clone(), grpc, stopping));
+    let mut pages =
+        tokio::spawn(http::serve(node.clone(), services, Port::new(http, room, tls(), |keys| &keys.plain)));
     let mut sessions = tokio::spawn(node.sql(room).serve(sql));
     tracing::info!(sql = %config.sql_listen, grpc = %config.listen, peer = %config.peer_listen, http = %config.http_listen, "listening");
 

@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use dolmen_backup::control;
+use dolmen_proto::NodeCommits;
 use dolmen_raft::Tls;
 use dolmen_store::{Reader, Store};
+use prometheus::core::Metric;
 use prometheus::{Gauge, GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
 use crate::watch::Condition;
@@ -83,6 +85,18 @@ async fn gauges(store: &Store, tls: Option<&Tls>) -> Vec<(&'static str, &'static
             backup.lag_seconds.unwrap_or(f64::INFINITY),
         ),
     ]
+}
+
+/// Returns the counts that the console draws its charts from.
+pub(crate) fn commits(store: &Store) -> NodeCommits {
+    let counters = store.counters();
+    let [succeeded, refused, unknown] =
+        [&counters.commits, &counters.failed_commits, &counters.unknown_commits]
+            .map(|it| it.load(Ordering::Relaxed));
+    let times = counters.commit_seconds.metric();
+    let buckets = times.get_histogram().get_bucket().iter();
+    let (bounds, within) = buckets.map(|bucket| (bucket.upper_bound(), bucket.cumulative_count())).unzip();
+    NodeCommits { counted_ms: store.now_ms(), succeeded, failed: refused + unknown, bounds, within }
 }
 
 fn table_rows(reader: &Reader) -> anyhow::Result<GaugeVec> {

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dolmen_proto::NodeCommits;
 use dolmen_raft::{NodeId, Step, Tls, blocking, codec};
 use dolmen_store::agreement::{self, Verdict};
 use dolmen_store::{Clock, NodeReport, Store, SystemClock};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::clock::TOLERANCE_MS;
+use crate::metrics;
 use crate::node::Node;
 
 /// The setting that names the zone that is to lead.
@@ -32,6 +34,8 @@ type Reports = BTreeMap<NodeId, NodeReport>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Condition {
     pub zone: String,
+    pub http_url: String,
+    pub commits: NodeCommits,
     pub free_bytes: u64,
     pub is_disk_low: bool,
     /// What its own clock says, and how far that is ahead of the time that it uses.
@@ -79,13 +83,15 @@ pub(crate) async fn certificates(tls: Tls) {
 /// Runs for as long as the node's state can be trusted, and then returns why it cannot.
 pub(crate) async fn cluster(node: Arc<Node>, store: Store) -> io::Result<String> {
     let replica = store.replica();
-    let mut condition = Condition { zone: node.config.zone.clone(), ..Default::default() };
+    let mut condition =
+        Condition { zone: node.config.zone.clone(), http_url: node.config.http_url(), ..Default::default() };
     let mut identity = replica.identity().clone();
     let mut steady = BTreeMap::new();
     loop {
         measure_disk(&node, &mut condition)?;
         condition.clock_ms = SystemClock.now_ms();
         condition.skew_ms = condition.clock_ms - store.now_ms();
+        condition.commits = metrics::commits(&store);
         let (revision, members) = replica.recorded_members();
         condition.members = (revision, members.keys().copied().collect());
         store.set_note(SUBJECT, codec::encode(&condition));

@@ -11,6 +11,7 @@
 //! | `run` | Evaluating expressions, pulling rows, and writing them |
 //! | `ddl`, `copy` | The statements that have no plan |
 //! | `export` | The tables as a script that PostgreSQL loads |
+//! | `query` | One read-only query, for gRPC |
 //! | `catalog` | Tables by name, and `pg_catalog` as relations |
 //! | `types`, `functions` | Values, and what can be done with them |
 
@@ -28,10 +29,12 @@ mod expr;
 mod functions;
 mod plan;
 mod planner;
+mod query;
 mod run;
 mod session;
 mod types;
 mod wire;
 
 pub use self::export::export;
+pub use self::query::query;
 pub use self::wire::{Host, Server, scram_verifier};

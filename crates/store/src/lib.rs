@@ -61,6 +61,7 @@ pub use read::changes::{Changes, CommitInfo, Event, FeedPosition, RowChange};
 pub use read::{Access, Cursor, Field, Lent, Query, Reader, Row, StoredPayload, Sweep, SweptRow, Visit};
 pub use request::{DEADLINE_HORIZON, Receipt, Request};
 pub use schema::{Column, Declared, Index, Sequence, Table, TableSpec, Type};
+pub use state::Counts;
 pub use store::{Consistency, Store};
 pub use system::{FEATURE_LEVEL, SYSTEM_SCHEMA};
 pub use transaction::{Isolation, SPANS, Transaction, Values};

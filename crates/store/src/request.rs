@@ -22,6 +22,7 @@ pub struct Request {
     id: Option<u128>,
     fingerprint: u64,
     pub(crate) deadline_ms: Option<i64>,
+    pub(crate) is_dry_run: bool,
 }
 
 impl Request {
@@ -34,7 +35,13 @@ impl Request {
             id: Some(xxh3_128(&codec::encode(&(user, id)))),
             fingerprint: xxh3_64(content),
             deadline_ms,
+            is_dry_run: false,
         }
+    }
+
+    /// Describes a request whose transaction is rolled back where it would be committed.
+    pub fn dry_run() -> Request {
+        Request { is_dry_run: true, ..Request::default() }
     }
 
     pub(crate) fn id(&self) -> Option<u128> {

@@ -61,7 +61,38 @@ pub(crate) struct Stage {
     pub tables: BTreeMap<TableId, Summary>,
     /// What its pieces will add to history.
     pub history_bytes: u64,
+    pub counts: BTreeMap<TableId, Counts>,
     pub status: StageStatus,
+}
+
+/// What has been done to the rows of one table.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    /// How many were inserted.
+    pub inserted: u64,
+    /// How many were updated.
+    pub updated: u64,
+    /// How many were deleted.
+    pub deleted: u64,
+}
+
+impl Counts {
+    /// Counts a change to a row that was there before it, after it, or both.
+    pub fn add(&mut self, was_there: bool, is_there: bool) {
+        match (was_there, is_there) {
+            (false, _) => self.inserted += 1,
+            (_, true) => self.updated += 1,
+            (_, false) => self.deleted += 1,
+        }
+    }
+}
+
+impl Stage {
+    pub fn count(&mut self, changes: &[Change]) {
+        for Change { key, before, after } in changes {
+            self.counts.entry(key::table_of(key)).or_default().add(before.is_some(), after.is_some());
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -123,6 +154,8 @@ pub(crate) struct CommitRecord {
     pub bytes: u64,
     /// The pieces whose changes come before these.
     pub stage: Option<Staged>,
+    /// If it has pieces, what all of its changes come to, so that a summary need not read them.
+    pub counts: BTreeMap<TableId, Counts>,
     pub changes: Vec<Change>,
 }
 

@@ -140,7 +140,7 @@ impl Store {
         let mut attempt = 0;
         loop {
             let mut transaction = Transaction::new(self.node.clone(), actor.clone())?;
-            if attempt > 0 {
+            if attempt > 0 || request.is_dry_run {
                 transaction.lock_eagerly(Isolation::ReadCommitted).await?;
             }
             attempt += 1;
@@ -225,6 +225,17 @@ impl Store {
             match leadership.filter(|&leadership| self.node.replica.leadership() == Some(leadership)) {
                 Some(leadership) => return leadership,
                 None => leaders.changed().await.expect("the node outlives this call"),
+            }
+        }
+    }
+
+    /// Starts some work each time that this node takes the lead, and drops it when that ends. It never returns.
+    pub async fn while_leading<F: Future<Output = ()>>(&self, work: impl Fn(Leadership) -> F) {
+        loop {
+            let leadership = self.leading().await;
+            tokio::select! {
+                () = work(leadership) => {}
+                () = self.replica().ended(leadership) => {}
             }
         }
     }

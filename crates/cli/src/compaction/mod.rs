@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use dolmen_proto::{
-    CompactionJob, ExplainCompactionRequest, ListCompactionJobsRequest, ListCompactionsRequest,
-    SubmitCompactionRequest, SuspendCompactionRequest, TerminateCompactionRequest,
+    CompactionJob, ExplainCompactionRequest, GetCompactionProgressRequest, ListCompactionJobsRequest,
+    ListCompactionsRequest, SubmitCompactionRequest, SuspendCompactionRequest, TerminateCompactionRequest,
 };
 use futures::TryStreamExt;
 use indicatif::DecimalBytes;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::consent::{Consent, TERMINATE};
 use crate::output::{self, Format};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
@@ -35,6 +36,8 @@ pub enum Compaction {
         file: PathBuf,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// List supervisors.
     List,
@@ -44,7 +47,12 @@ pub enum Compaction {
         #[arg(short, long)]
         datasource: Option<String>,
     },
-    /// Say why each interval of a datasource is done, waiting, running, skipped or failing.
+    /// Show a datasource's tiers, and what the leader has left to do or has skipped.
+    Progress {
+        /// The datasource.
+        datasource: String,
+    },
+    /// Plan a datasource afresh, and say why each interval is done, waiting, running, skipped or failing.
     Explain {
         /// The datasource.
         datasource: String,
@@ -54,7 +62,12 @@ pub enum Compaction {
     /// Plan a datasource again, and retry its failing and parked jobs at once.
     Resume(Supervisor),
     /// Remove a datasource's spec, and stop its jobs.
-    Terminate(Supervisor),
+    Terminate {
+        #[command(flatten)]
+        supervisor: Supervisor,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Show or change where Druid is, and how much may run.
     Settings(settings::Settings),
     /// Manage the templates that supervisors share.
@@ -74,12 +87,12 @@ impl Verb for Compaction {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Compaction::Plan(preview) => preview.run(session).await,
-            Compaction::Submit { file, reason } => {
-                let request = SubmitCompactionRequest {
-                    spec: files::json(&file)?,
-                    audit: reason.info(),
-                    request_id: None,
-                };
+            Compaction::Submit { file, reason, consent } => {
+                let spec = files::json(&file)?;
+                if consent.wants_preview() && !preview::confirm(session, spec.clone(), &consent).await? {
+                    return Ok(());
+                }
+                let request = SubmitCompactionRequest { spec, audit: reason.info(), request_id: None };
                 let submitted = session.send(request).await?;
                 let done = format!("Submitted {}", submitted.id);
                 report_when_planned(session, &submitted.datasource, &submitted, &done).await
@@ -93,17 +106,21 @@ impl Verb for Compaction {
                     .await
             }
             Compaction::Jobs { datasource } => jobs(session, datasource.unwrap_or_default()).await,
+            Compaction::Progress { datasource } => progress(session, datasource).await,
             Compaction::Explain { datasource } => {
                 let request = ExplainCompactionRequest { datasource, ..Default::default() };
                 session.list(request, &["interval", "state", "reason"]).await
             }
             Compaction::Suspend(supervisor) => supervisor.suspend(session, true).await,
             Compaction::Resume(supervisor) => supervisor.suspend(session, false).await,
-            Compaction::Terminate(Supervisor { datasource, reason }) => {
+            Compaction::Terminate { supervisor: Supervisor { datasource, reason }, consent } => {
+                let object = format!("the supervisor of {datasource}");
                 let request =
                     TerminateCompactionRequest { datasource, audit: reason.info(), request_id: None };
-                session
-                    .write(request, |it| format!("Removed the spec and {}.", output::count(it.count, "job")))
+                consent
+                    .remove(session, request, TERMINATE, |it| {
+                        format!("{object}, and {}", output::count(it.count, "job"))
+                    })
                     .await
             }
             Compaction::Settings(settings) => settings.run(session).await,
@@ -145,6 +162,21 @@ async fn jobs(session: &Session, datasource: String) -> anyhow::Result<()> {
     output::table(rows, &[])
 }
 
+async fn progress(session: &Session, datasource: String) -> anyhow::Result<()> {
+    let progress = session.read(GetCompactionProgressRequest { datasource, ..Default::default() }).await?;
+    if session.output == Format::Json {
+        return output::json(&progress);
+    }
+    output::line(&format!("The supervisor is {}.", progress.state))?;
+    preview::print_tiers(&progress.tiers)?;
+    output::line("")?;
+    output::line("Left to do, or skipped:")?;
+    output::table(
+        progress.backlog.iter().map(preview::sized),
+        &["interval", "state", "jobs", "size", "reason"],
+    )
+}
+
 async fn report_when_planned(
     session: &Session,
     datasource: &str,
@@ -164,7 +196,7 @@ async fn report_when_planned(
             }
         }
     });
-    let supervisor = planned.await.ok().flatten();
+    let supervisor = output::waiting(planned).await.ok().flatten();
     for problem in supervisor.iter().flat_map(|supervisor| &supervisor.problems) {
         eprintln!("warning: {}", output::printable(problem));
     }

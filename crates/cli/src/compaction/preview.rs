@@ -1,23 +1,23 @@
 //! `dolmen compaction plan`.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context as _;
-use dolmen_compaction::settings::Settings;
+use bytes::Bytes;
+use dolmen_compaction::preview;
+use dolmen_druid::input::system_time;
 use dolmen_model::{Instant, Interval, Segment, SegmentParser};
-use dolmen_planner::{Context, Input, Job, Plan, SkipReason, Spec};
-use dolmen_proto::{
-    GetCompactionSettingsRequest, ListIndexingStatesRequest, ListSegmentsRequest, ListTemplatesRequest,
-};
+use dolmen_planner::{Context, Input, Spec};
+use dolmen_proto::{PlanCompactionRequest, PlanDetail, PlanOutline, PlannedJob, Template, Tier};
 use futures::TryStreamExt;
 use indicatif::DecimalBytes;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::output::{self, Format};
-use crate::{Session, files, segment_file};
+use crate::consent::Consent;
+use crate::output::{self, Format, count, waiting};
+use crate::{Session, files, segment_file, when};
 
 /// No payload that Druid writes is shorter.
 const PAYLOAD_BYTES_MIN: u64 = 200;
@@ -30,177 +30,163 @@ pub struct Preview {
     /// A JSON array of segment payloads. With this, no cluster is needed [default: the cluster's].
     #[arg(long, value_name = "FILE")]
     segments: Option<PathBuf>,
-    /// The time to plan for [default: now].
-    #[arg(long, value_name = "TIME")]
+    /// The time to plan for, such as 2030-01-01 or 'in 30d' [default: now].
+    #[arg(long, value_name = "TIME", value_parser = when::time)]
     now: Option<Instant>,
     /// A template for compactCatalog rules, in place of any stored one of that id.
     #[arg(long, value_name = "ID=FILE")]
     template: Vec<String>,
 }
 
-/// A datasource as the planner needs it.
-#[derive(Default)]
-struct Data {
-    segments: Vec<Segment>,
-    held_back: Vec<Interval>,
-    indexing_states: BTreeMap<String, Vec<u8>>,
-}
-
 impl Preview {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
-        let json = files::json(&self.spec)?;
-        let mut context =
-            if self.segments.is_some() { Context::default() } else { stored_context(session).await? };
-        for template in &self.template {
-            let (id, file) =
-                template.split_once('=').with_context(|| format!("--template {template} is not ID=FILE"))?;
-            context.templates.insert(id.into(), files::json(Path::new(file))?.into());
-        }
-        let spec = Spec::parse(&json, &context).with_context(|| self.spec.display().to_string())?;
-        let data = match &self.segments {
-            Some(path) => Data::in_file(path)?,
-            None => Data::in_cluster(session, spec.data_source()).await?,
+        let detail = if session.output == Format::Json { PlanDetail::Tasks } else { PlanDetail::Jobs };
+        let request = PlanCompactionRequest {
+            spec: files::json(&self.spec)?,
+            now: self.now.map(|now| now.to_string()).unwrap_or_default(),
+            templates: self.template.iter().map(|it| read_template(it)).collect::<anyhow::Result<_>>()?,
+            detail: detail.into(),
+            ..Default::default()
         };
-        if data.held_back.is_empty() && data.segments.iter().all(|it| it.data_source() != spec.data_source())
-        {
-            eprintln!("warning: datasource {} has no used segments", output::printable(spec.data_source()));
-        }
-        let now = self.now.unwrap_or(Instant::from_millis(
-            SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64,
-        ));
-        let Data { segments, held_back, indexing_states } = &data;
-        let plan =
-            dolmen_planner::plan(&spec, Input { segments, indexing_states, held_back, suspect: &[] }, now);
-        if let Some(SkipReason::Invalid(cause)) = plan.skipped.first().map(|skipped| &skipped.reason) {
-            anyhow::bail!("{}: {cause}", self.spec.display());
-        }
-        print(session.output, &plan)
+        let Some(path) = &self.segments else {
+            let (outline, jobs) = in_cluster(session, request).await?;
+            return print(session.output, &outline, jobs.into_iter());
+        };
+        let templates = request.templates.into_iter().map(|it| (it.id, it.payload.into())).collect();
+        let named = || self.spec.display().to_string();
+        let spec =
+            Spec::parse(&request.spec, &Context { templates, ..Context::default() }).with_context(named)?;
+        let Listed { segments, held_back, warnings } = &Listed::read(path)?;
+        let input = Input { segments, held_back, ..Input::default() };
+        let plan = dolmen_planner::plan(&spec, input, self.now.unwrap_or_else(system_time));
+        let has_segments =
+            !held_back.is_empty() || segments.iter().any(|it| it.data_source() == spec.data_source());
+        let outline = preview::outline(&spec, &plan, has_segments, warnings.clone()).with_context(named)?;
+        print(session.output, &outline, plan.jobs.iter().map(|job| preview::describe_job(job, detail)))
     }
 }
 
-async fn stored_context(session: &Session) -> anyhow::Result<Context> {
-    let settings = session.read(GetCompactionSettingsRequest::default()).await?.settings;
-    let Settings { engine, policy, .. } = serde_json::from_slice(&settings)?;
-    let templates = session.stream(ListTemplatesRequest::default())?.map_ok(|it| (it.id, it.payload.into()));
-    Ok(Context { templates: templates.try_collect().await?, engine, policy })
+/// Shows what submitting a spec would start, and returns whether that is to go ahead.
+pub async fn confirm(session: &Session, spec: Bytes, consent: &Consent) -> anyhow::Result<bool> {
+    let (outline, jobs) = in_cluster(session, PlanCompactionRequest { spec, ..Default::default() }).await?;
+    if session.output == Format::Table {
+        print_tiers(&outline.tiers)?;
+    }
+    let destructive = jobs.iter().filter(|job| !job.destroys.is_empty()).count();
+    let deed = format!(
+        "give {} {}, of which {destructive} would destroy detail for good",
+        outline.datasource,
+        count(jobs.len(), "job")
+    );
+    consent.confirm(session, &outline, &deed)
 }
 
-impl Data {
-    fn in_file(path: &Path) -> anyhow::Result<Data> {
-        let (mut data, mut parser) = (Data::default(), SegmentParser::default());
+fn read_template(argument: &str) -> anyhow::Result<Template> {
+    let (id, file) =
+        argument.split_once('=').with_context(|| format!("--template {argument} is not ID=FILE"))?;
+    Ok(Template { id: id.into(), payload: files::json(Path::new(file))?, ..Template::default() })
+}
+
+async fn in_cluster(
+    session: &Session,
+    request: PlanCompactionRequest,
+) -> anyhow::Result<(PlanOutline, Vec<PlannedJob>)> {
+    let pages = session.client()?.stream(session.with_consistency(request));
+    let mut pages: Vec<_> = waiting(pages.try_collect()).await?;
+    let outline =
+        pages.first_mut().and_then(|page| page.outline.take()).context("the node did not answer")?;
+    Ok((outline, pages.into_iter().flat_map(|page| page.jobs).collect()))
+}
+
+/// The segments in a file.
+#[derive(Default)]
+struct Listed {
+    segments: Vec<Segment>,
+    /// The intervals of those that cannot be read.
+    held_back: Vec<Interval>,
+    warnings: Vec<String>,
+}
+
+impl Listed {
+    fn read(path: &Path) -> anyhow::Result<Listed> {
+        let (mut listed, mut parser) = (Listed::default(), SegmentParser::default());
         // Pages that stay unused cost nothing, while growing would leave old copies in memory.
         let most = std::fs::metadata(path).map_or(0, |file| file.len() / PAYLOAD_BYTES_MIN);
-        _ = data.segments.try_reserve(most as usize);
+        _ = listed.segments.try_reserve(most as usize);
         segment_file::for_each(path, |entry| {
             match parser.parse(entry.payload.get().as_bytes()) {
-                Ok(segment) => data.segments.push(segment),
+                Ok(segment) => listed.segments.push(segment),
                 Err(cause) => {
                     let payload: Value = serde_json::from_str(entry.payload.get())?;
                     let Ok(interval) = serde_json::from_value(payload["interval"].clone()) else {
                         return Err(cause.into());
                     };
-                    eprintln!(
-                        "warning: a segment holds back {interval}: {}",
-                        output::printable(&cause.to_string())
-                    );
-                    data.held_back.push(interval);
+                    listed.warnings.push(format!("a segment holds back {interval}: {cause}"));
+                    listed.held_back.push(interval);
                 }
             }
             Ok(())
         })?;
-        Ok(data)
-    }
-
-    async fn in_cluster(session: &Session, datasource: &str) -> anyhow::Result<Data> {
-        let (mut data, mut parser) = (Data::default(), SegmentParser::default());
-        let mut rows =
-            session.stream(ListSegmentsRequest { datasource: datasource.into(), ..Default::default() })?;
-        while let Some(row) = rows.try_next().await? {
-            match parser.parse(&row.payload).ok().filter(|segment| segment.id() == row.id) {
-                Some(segment) => data.segments.push(segment),
-                None => {
-                    eprintln!(
-                        "warning: segment {} cannot be read, and holds back its interval",
-                        output::printable(&row.id)
-                    );
-                    data.held_back.push(row.interval.parse().unwrap_or(Interval::ETERNITY));
-                }
-            }
-        }
-        let states = session
-            .stream(ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() })?;
-        data.indexing_states =
-            states.map_ok(|state| (state.fingerprint, state.payload.into())).try_collect().await?;
-        Ok(data)
+        Ok(listed)
     }
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(serialize_with = "one_by_one")]
-    jobs: &'a [Job<'a>],
-    tiers: Vec<Value>,
-    skipped: Vec<Value>,
+/// Is written as a list, one item at a time. The ids of all jobs' segments would take more memory than the plan does.
+struct OneByOne<I>(RefCell<I>);
+
+impl<I: Iterator<Item: Serialize>> Serialize for OneByOne<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
 }
 
-/// The ids of all jobs' segments would take more memory than the plan does.
-fn one_by_one<S: Serializer>(jobs: &[Job], serializer: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Shown<'a> {
-        interval: Interval,
-        tier: usize,
-        bytes: u64,
-        reason: String,
-        destroys: &'a [&'a str],
-        slots: u32,
-        segments: Vec<String>,
-        task: &'a Value,
-    }
-
-    serializer.collect_seq(jobs.iter().map(|job @ &Job { interval, tier, bytes, slots, .. }| {
-        let (reason, segments) = (job.reason.to_string(), job.segment_ids());
-        Shown { interval, tier, bytes, reason, destroys: &job.destroys, slots, segments, task: &job.task }
-    }))
+/// Returns an item's fields, and its `bytes` again as a `size` for people.
+pub fn sized(item: impl Serialize) -> Value {
+    let mut fields = json!(item);
+    fields["size"] = DecimalBytes(fields["bytes"].as_u64().unwrap_or_default()).to_string().into();
+    fields
 }
 
-fn print(format: Format, plan: &Plan) -> anyhow::Result<()> {
-    let tiers = Vec::from_iter(plan.tiers.iter().enumerate().map(|(index, tier)| {
-        let jobs = Vec::from_iter(plan.jobs.iter().filter(|job| job.tier == index));
-        let bytes = jobs.iter().map(|job| job.bytes).fold(0, u64::saturating_add);
-        json!({
-            "interval": tier.range,
-            "granularity": tier.granularity().map(ToString::to_string),
-            "rules": tier.rules,
-            "fingerprint": tier.fingerprint(),
-            "jobs": jobs.len(),
-            "bytes": bytes,
-            "size": DecimalBytes(bytes).to_string(),
-        })
-    }));
-    let skipped = Vec::from_iter(
-        plan.skipped.iter().map(|it| json!({"interval": it.interval, "reason": it.reason.to_string()})),
-    );
-    if format == Format::Json {
-        return output::json(&Report { jobs: &plan.jobs, tiers, skipped });
-    }
-    let jobs = plan.jobs.iter().map(|job| {
-        let (size, reason) = (DecimalBytes(job.bytes).to_string(), job.reason.to_string());
-        json!({"interval": job.interval, "segments": job.segments.len(), "size": size, "destroys": job.destroys.join(", "), "reason": reason})
-    });
+pub fn print_tiers(tiers: &[Tier]) -> anyhow::Result<()> {
     output::line("Tiers:")?;
-    output::table(tiers, &["interval", "granularity", "rules", "jobs", "size"])?;
+    output::table(tiers.iter().map(sized), &["interval", "granularity", "rules", "jobs", "size"])
+}
+
+fn print(
+    format: Format,
+    outline: &PlanOutline,
+    jobs: impl Iterator<Item = PlannedJob>,
+) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Report<'a, J> {
+        jobs: J,
+        #[serde(flatten)]
+        outline: &'a PlanOutline,
+    }
+
+    outline.warnings.iter().for_each(|warning| eprintln!("warning: {}", output::printable(warning)));
+    if format == Format::Json {
+        return output::json(&Report { jobs: OneByOne(RefCell::new(jobs)), outline });
+    }
+    let jobs = Vec::from_iter(jobs);
+    let line = |job: &PlannedJob| {
+        let mut fields = sized(job);
+        fields["segments"] = job.segment_count.into();
+        fields
+    };
+    print_tiers(&outline.tiers)?;
     output::line("")?;
     output::line("Jobs:")?;
-    output::table(jobs, &[])?;
-    if !skipped.is_empty() {
+    output::table(jobs.iter().map(line), &["interval", "segments", "size", "destroys", "reason"])?;
+    if !outline.skipped.is_empty() {
         output::line("")?;
         output::line("Skipped:")?;
-        output::table(skipped, &[])?;
+        output::table(&outline.skipped, &[])?;
     }
-    let destructive = plan.jobs.iter().filter(|job| !job.destroys.is_empty()).count();
+    let destructive = jobs.iter().filter(|job| !job.destroys.is_empty()).count();
     if destructive > 0 {
         output::line("")?;
-        output::line(&format!("{} would destroy detail for good.", output::count(destructive, "job")))?;
+        output::line(&format!("{} would destroy detail for good.", count(destructive, "job")))?;
     }
     Ok(())
 }

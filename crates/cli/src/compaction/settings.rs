@@ -30,7 +30,7 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     slots: Option<u32>,
     /// How long a job waits after data has arrived in its interval [default: 10m].
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::when::duration)]
     quiet_period: Option<Duration>,
     /// The engine of specs that name none [default: Druid's, which is msq only for a reindexCascade].
     #[arg(long, value_parser = ["native", "msq"])]

@@ -7,6 +7,7 @@ use clap::Subcommand;
 use dolmen_proto::{DeleteTemplateRequest, ListTemplatesRequest, PutTemplateRequest};
 use futures::TryStreamExt;
 
+use crate::consent::{Consent, DELETE};
 use crate::session::Reason;
 use crate::{Session, Verb, files, output};
 
@@ -34,6 +35,8 @@ pub enum Template {
         id: String,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -60,9 +63,10 @@ impl Verb for Template {
                 output::json(&serde_json::from_slice::<serde_json::Value>(&template.payload)?)
             }
             Template::List => session.list(ListTemplatesRequest::default(), &["id", "type", "used_by"]).await,
-            Template::Delete { id, reason } => {
+            Template::Delete { id, reason, consent } => {
+                let object = format!("template {id}");
                 let request = DeleteTemplateRequest { id, audit: reason.info(), request_id: None };
-                session.write(request, |_| "Deleted the template.".into()).await
+                consent.remove(session, request, DELETE, |_| object.clone()).await
             }
         }
     }

@@ -110,13 +110,13 @@ impl Dev {
             println!(
                 "Dolmen is ready, with its data in {shown}. To connect:\n\n  export DOLMEN_ENDPOINTS={}\n  \
                  export DOLMEN_TOKEN={}\n  export DOLMEN_SQL_PASSWORD={}\n  dolmen cluster status\n  psql {}\n\n\
-                 Its Iceberg catalog is {}/iceberg.\n\n\
+                 Its console is {http}/, which takes that token, and its Iceberg catalog is {http}/iceberg.\n\n\
                  For Druid {NEWEST_RELEASE}:\n\n{druid}\nPress Ctrl-C to stop.",
                 endpoints.join(","),
                 saved.token,
                 saved.druid_password,
                 processes.sql_url(1),
-                processes.http_url(1)
+                http = processes.http_url(1)
             );
             processes.supervise().await
         };

@@ -16,11 +16,11 @@ pub enum Audit {
         /// Only those with this key, such as a datasource's name.
         #[arg(long)]
         key: Option<String>,
-        /// Only those made in this interval, as START/END.
-        #[arg(short, long)]
+        /// Only those made in this interval: START/END, a day, a month, or an age such as 7d.
+        #[arg(short, long, value_parser = crate::when::interval)]
         interval: Option<String>,
         /// Only this many of the newest, newest first.
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        #[arg(long = "limit", alias = "last", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
         last: Option<u64>,
     },
     /// Record something that was done elsewhere.

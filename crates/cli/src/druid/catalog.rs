@@ -6,6 +6,7 @@ use bytes::Bytes;
 use clap::{Args, Subcommand};
 use dolmen_proto::*;
 
+use crate::consent::{Consent, DELETE};
 use crate::{Session, Verb, files};
 
 #[derive(Subcommand)]
@@ -43,8 +44,13 @@ pub enum Catalog {
         #[arg(long, value_name = "UPDATE_TIME")]
         expect: Option<i64>,
     },
-    /// Remove a definition.
-    Delete(Name),
+    /// Delete a definition.
+    Delete {
+        #[command(flatten)]
+        table: Name,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Args)]
@@ -109,12 +115,10 @@ impl Verb for Catalog {
                 };
                 session.write(request, |it| stored(it.update_time)).await
             }
-            Catalog::Delete(Name { schema, name }) => {
-                session
-                    .write(DeleteTableDefRequest { schema, name, request_id }, |_| {
-                        "The definition is removed.".into()
-                    })
-                    .await
+            Catalog::Delete { table: Name { schema, name }, consent } => {
+                let object = format!("the definition of {schema}.{name}");
+                let request = DeleteTableDefRequest { schema, name, request_id };
+                consent.remove(session, request, DELETE, |_| object.clone()).await
             }
         }
     }

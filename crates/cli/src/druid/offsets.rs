@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use dolmen_proto::*;
 
+use crate::consent::{Consent, DELETE};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
@@ -32,13 +33,17 @@ pub enum Offsets {
         file: PathBuf,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
-    /// Remove offsets.
+    /// Delete offsets.
     Delete {
         /// The supervisor's id.
         supervisor: String,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -84,7 +89,8 @@ impl Verb for Offsets {
                     })
                     .await
             }
-            Offsets::Reset { supervisor, file, reason } => {
+            Offsets::Reset { supervisor, file, reason, consent } => {
+                let object = format!("the offsets of {supervisor}");
                 let payload = files::json(&file)?;
                 let request = ResetOffsetsRequest {
                     supervisor_id: supervisor,
@@ -92,12 +98,13 @@ impl Verb for Offsets {
                     audit: reason.info(),
                     request_id,
                 };
-                session.write(request, |_| "The offsets are reset.".into()).await
+                consent.remove(session, request, ["replace", "Replaced"], |_| object.clone()).await
             }
-            Offsets::Delete { supervisor, reason } => {
+            Offsets::Delete { supervisor, reason, consent } => {
+                let object = format!("the offsets of {supervisor}");
                 let request =
                     DeleteOffsetsRequest { supervisor_id: supervisor, audit: reason.info(), request_id };
-                session.write(request, |_| "The offsets are removed.".into()).await
+                consent.remove(session, request, DELETE, |_| object.clone()).await
             }
         }
     }

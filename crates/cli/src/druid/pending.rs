@@ -4,6 +4,7 @@ use clap::{ArgGroup, Subcommand};
 use dolmen_proto::*;
 
 use super::Datasource;
+use crate::consent::{Consent, DELETE};
 use crate::output::count;
 use crate::{Session, Verb};
 
@@ -13,7 +14,8 @@ pub enum Pending {
     Allocate {
         /// The datasource.
         datasource: String,
-        /// The time that the segment covers, as START/END.
+        /// The time that the segment covers: START/END, a day, a month, or an age such as 7d.
+        #[arg(value_parser = crate::when::interval)]
         interval: String,
         /// The series of requests that this one belongs to.
         #[arg(long, value_name = "NAME")]
@@ -35,8 +37,8 @@ pub enum Pending {
     List {
         #[command(flatten)]
         datasource: Datasource,
-        /// Only those that overlap this interval, as START/END.
-        #[arg(short, long)]
+        /// Only those that overlap this interval: START/END, a day, a month, or an age such as 7d.
+        #[arg(short, long, value_parser = crate::when::interval)]
         interval: Option<String>,
         /// Only those with this allocator id.
         #[arg(long, value_name = "ID")]
@@ -50,9 +52,11 @@ pub enum Pending {
         /// Those with this allocator id.
         #[arg(long, value_name = "ID", group = "which")]
         allocator: Option<String>,
-        /// Those allocated before this time.
-        #[arg(long, value_name = "TIME", group = "which")]
+        /// Those older than this age, such as 7d, or than this time.
+        #[arg(long = "older-than", visible_alias = "before", value_name = "TIME", group = "which")]
         before: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// List the appended segments that replacing tasks are to carry over.
     Upgrades {
@@ -63,6 +67,8 @@ pub enum Pending {
     DeleteUpgrades {
         /// The task.
         task: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -104,12 +110,12 @@ impl Verb for Pending {
                 };
                 session.list(request, &["id", "sequence_name", "allocator_id", "created_date"]).await
             }
-            Pending::Delete { datasource, allocator, before } => {
+            Pending::Delete { datasource, allocator, before, consent } => {
                 let (allocator_id, created_before) =
                     (allocator.unwrap_or_default(), before.unwrap_or_default());
                 let request =
                     DeletePendingSegmentsRequest { datasource, allocator_id, created_before, request_id };
-                session.write(request, |it| format!("Deleted {}.", count(it.count, "pending segment"))).await
+                consent.remove(session, request, DELETE, |it| count(it.count, "pending segment")).await
             }
             Pending::Upgrades { task } => {
                 session
@@ -122,9 +128,9 @@ impl Verb for Pending {
                     )
                     .await
             }
-            Pending::DeleteUpgrades { task } => {
+            Pending::DeleteUpgrades { task, consent } => {
                 let request = DeleteUpgradeSegmentsRequest { task_id: task, request_id };
-                session.write(request, |it| format!("Deleted {}.", count(it.count, "row"))).await
+                consent.remove(session, request, DELETE, |it| count(it.count, "row")).await
             }
         }
     }

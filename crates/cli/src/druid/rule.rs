@@ -6,6 +6,7 @@ use clap::Subcommand;
 use dolmen_proto::*;
 
 use super::Limit;
+use crate::consent::Consent;
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
@@ -24,6 +25,8 @@ pub enum Rule {
         file: PathBuf,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// List every version of a datasource's rules, newest first.
     History {
@@ -40,13 +43,23 @@ pub enum Rule {
         /// The datasource of any segment.
         #[arg(short, long, requires = "interval")]
         datasource: Option<String>,
-        /// Its interval, as START/END.
-        #[arg(short, long, requires = "datasource")]
+        /// Its interval: START/END, a day, a month, or an age such as 7d.
+        #[arg(short, long, requires = "datasource", value_parser = crate::when::interval)]
         interval: Option<String>,
         /// The time that periods are counted back from [default: now].
-        #[arg(long, value_name = "TIME")]
+        #[arg(long, value_name = "TIME", value_parser = crate::when::time_field)]
         now: Option<String>,
     },
+}
+
+/// Says which of some rules make Druid stop serving segments.
+fn dropping(rules: &[u8]) -> String {
+    let rules: Vec<serde_json::Value> = serde_json::from_slice(rules).unwrap_or_default();
+    let drops = rules.iter().filter(|rule| rule["type"].as_str().is_some_and(|it| it.starts_with("drop")));
+    match Vec::from_iter(drops.map(ToString::to_string)).join(", ") {
+        none if none.is_empty() => "none of the new ones drops segments".into(),
+        drops => format!("Druid would drop the segments that reach {drops}"),
+    }
 }
 
 impl Verb for Rule {
@@ -60,13 +73,18 @@ impl Verb for Rule {
                     )
                     .await
             }
-            Rule::Set { datasource, file, reason } => {
+            Rule::Set { datasource, file, reason, consent } => {
                 let request = SetRulesRequest {
                     datasource,
                     payload: files::json(&file)?,
                     audit: reason.info(),
                     request_id: None,
                 };
+                let object =
+                    format!("the rules of {}, and {}", request.datasource, dropping(&request.payload));
+                if !consent.rehearse(session, &request, |_| format!("replace {object}")).await? {
+                    return Ok(());
+                }
                 let sentence = |it: &SetRulesResponse| match it.changed {
                     true => format!("The rules are set, as version {}.", it.version),
                     false => format!("These rules are in force already, as version {}.", it.version),

@@ -8,7 +8,8 @@ use dolmen_proto::*;
 
 use super::offsets::Swap;
 use super::{Datasource, Limit};
-use crate::output::{Format, count};
+use crate::consent::{Consent, DELETE};
+use crate::output::{self, Format, count};
 use crate::segment_file::{self, Entry};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
@@ -23,7 +24,22 @@ pub enum Segment {
         id: String,
     },
     /// List the datasources that have segments.
-    Datasources,
+    Datasources {
+        /// Count each one's used and unused segments.
+        #[arg(long)]
+        count: bool,
+    },
+    /// Count a datasource's segments along time.
+    Timeline {
+        /// The datasource.
+        datasource: String,
+        /// The time to cover: START/END, a day, a month, or an age such as 7d [default: that of all its segments].
+        #[arg(short, long, value_parser = crate::when::interval)]
+        interval: Option<String>,
+        /// About how many lines to cut that into.
+        #[arg(long, value_name = "N", default_value_t = 30)]
+        buckets: u32,
+    },
     /// Publish segments whose ids are new, and move offsets on in the same transaction.
     Publish {
         #[command(flatten)]
@@ -55,9 +71,9 @@ pub enum Segment {
     /// Mark segments as used. Those that would be overshadowed are left alone, unless one id is given.
     MarkUsed(Selection),
     /// Mark segments as unused. Druid then stops serving them.
-    MarkUnused(Selection),
+    MarkUnused(Removal),
     /// Delete the rows of unused segments. Their files stay in deep storage.
-    Delete(Selection),
+    Delete(Removal),
     /// Rewrite where segments' files are said to be, after deep storage has moved. It moves no file.
     Relocate(crate::repair::Relocate),
     /// List the schemas that were published with segments.
@@ -80,8 +96,8 @@ pub enum Segment {
 pub struct List {
     #[command(flatten)]
     datasource: Datasource,
-    /// Only those that overlap this interval, as START/END.
-    #[arg(short, long)]
+    /// Only those that overlap this interval: START/END, a day, a month, or an age such as 7d.
+    #[arg(short, long, value_parser = crate::when::interval)]
     interval: Option<String>,
     /// Only those that lie wholly inside the interval.
     #[arg(long, requires = "interval")]
@@ -99,7 +115,7 @@ pub struct List {
     #[arg(long = "version", value_name = "VERSION")]
     versions: Vec<String>,
     /// Only those last marked at or before this time.
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = crate::when::time_field)]
     updated_before: Option<String>,
     /// Only those that a replace carried over from this segment.
     #[arg(long, value_name = "ID")]
@@ -147,8 +163,8 @@ pub struct Selection {
     /// The datasource.
     #[arg(short, long)]
     datasource: Option<String>,
-    /// The datasource's segments that lie wholly inside this interval, as START/END.
-    #[arg(short, long, group = "which", requires = "datasource")]
+    /// The datasource's segments that lie wholly inside this interval: START/END, a day, a month, or an age such as 7d.
+    #[arg(short, long, group = "which", requires = "datasource", value_parser = crate::when::interval)]
     interval: Option<String>,
     /// All of the datasource's segments.
     #[arg(long, group = "which", requires = "datasource")]
@@ -158,6 +174,14 @@ pub struct Selection {
     versions: Vec<String>,
     #[command(flatten)]
     reason: Reason,
+}
+
+#[derive(Args)]
+pub struct Removal {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Selection {
@@ -212,7 +236,20 @@ impl Verb for Segment {
                 session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment)
             }
             Segment::Relocate(relocate) => relocate.run(session).await,
-            Segment::Datasources => session.list(ListDatasourcesRequest::default(), &[]).await,
+            Segment::Datasources { count } => {
+                let columns: &[&str] =
+                    if count { &["name", "used", "unused"] } else { &["name", "has_used_segments"] };
+                session.list(ListDatasourcesRequest { count, ..Default::default() }, columns).await
+            }
+            Segment::Timeline { datasource, interval, buckets } => {
+                let interval = interval.unwrap_or_default();
+                let request = GetTimelineRequest { datasource, interval, buckets, ..Default::default() };
+                let timeline = session.read(request).await?;
+                match session.output {
+                    Format::Json => output::json(&timeline),
+                    Format::Table => output::table(&timeline.buckets, &[]),
+                }
+            }
             Segment::Publish { segments, offsets } => {
                 let request = PublishSegmentsRequest {
                     segments: segments.read()?,
@@ -238,15 +275,17 @@ impl Verb for Segment {
                 let request = MarkSegmentsUsedRequest { selection, audit, request_id };
                 session.write(request, |it| format!("Marked {} as used.", count(it.count, "segment"))).await
             }
-            Segment::MarkUnused(selection) => {
+            Segment::MarkUnused(Removal { selection, consent }) => {
                 let (selection, audit) = selection.split();
                 let request = MarkSegmentsUnusedRequest { selection, audit, request_id };
-                session.write(request, |it| format!("Marked {} as unused.", count(it.count, "segment"))).await
+                let object =
+                    |it: &MarkSegmentsUnusedResponse| format!("{} as unused", count(it.count, "segment"));
+                consent.remove(session, request, ["mark", "Marked"], object).await
             }
-            Segment::Delete(selection) => {
+            Segment::Delete(Removal { selection, consent }) => {
                 let (selection, audit) = selection.split();
                 let request = DeleteSegmentsRequest { selection, audit, request_id };
-                session.write(request, |it| format!("Deleted {}.", count(it.count, "unused segment"))).await
+                consent.remove(session, request, DELETE, |it| count(it.count, "unused segment")).await
             }
             Segment::Schemas(datasource) => {
                 session

@@ -6,6 +6,7 @@ use clap::Subcommand;
 use dolmen_proto::*;
 
 use super::Limit;
+use crate::consent::{Consent, TERMINATE};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
@@ -32,6 +33,8 @@ pub enum Supervisor {
         id: String,
         #[command(flatten)]
         reason: Reason,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// List every version of one supervisor, newest first.
     History {
@@ -62,9 +65,10 @@ impl Verb for Supervisor {
                 };
                 session.write(request, |_| "The spec is stored.".into()).await
             }
-            Supervisor::Terminate { id, reason } => {
+            Supervisor::Terminate { id, reason, consent } => {
+                let object = format!("supervisor {id}");
                 let request = TerminateSupervisorRequest { id, audit: reason.info(), request_id };
-                session.write(request, |_| "The supervisor is terminated.".into()).await
+                consent.remove(session, request, TERMINATE, |_| object.clone()).await
             }
             Supervisor::History { id, limit } => {
                 session

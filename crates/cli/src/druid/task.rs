@@ -6,6 +6,7 @@ use clap::{ArgGroup, Subcommand};
 use dolmen_proto::*;
 
 use super::{Datasource, Limit};
+use crate::consent::{Consent, DELETE};
 use crate::output::Format;
 use crate::session::Reason;
 use crate::{Session, Verb, files};
@@ -20,7 +21,7 @@ pub enum Task {
         #[arg(long)]
         finished: bool,
         /// Only those stored at or after this time.
-        #[arg(long, value_name = "TIME")]
+        #[arg(long, value_name = "TIME", value_parser = crate::when::time_field)]
         since: Option<String>,
         #[command(flatten)]
         limit: Limit,
@@ -130,10 +131,12 @@ pub enum Lock {
         #[arg(long, value_name = "ID")]
         replaces: Option<i64>,
     },
-    /// Remove a lock. A running Overlord keeps it in memory until it loses leadership.
+    /// Delete a lock. A running Overlord keeps it in memory until it loses leadership.
     Delete {
         /// The lock's id.
         id: i64,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -154,9 +157,11 @@ impl Verb for Lock {
                     AddTaskLockRequest { task_id: task, payload: files::json(&file)?, replaces, request_id };
                 session.write(request, |it| format!("Added lock {}.", it.id)).await
             }
-            Lock::Delete { id } => {
-                session
-                    .write(DeleteTaskLockRequest { id, request_id }, |_| format!("Removed lock {id}."))
+            Lock::Delete { id, consent } => {
+                consent
+                    .remove(session, DeleteTaskLockRequest { id, request_id }, DELETE, |_| {
+                        format!("lock {id}")
+                    })
                     .await
             }
         }

@@ -7,6 +7,7 @@ use clap::Args;
 use dolmen_model::Instant;
 use dolmen_objects::Root;
 use dolmen_paths::storage::{Census, Stray, Usage};
+use dolmen_proto::{RecordCheckRequest, StorageFindings};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
@@ -15,6 +16,9 @@ use super::Target;
 use super::survey::{Missing, Survey, written_before};
 use crate::output::{self, Format, count};
 use crate::{Session, when};
+
+/// How many missing segments, and how many orphans, the cluster keeps the names of.
+const FINDINGS_NAMED: usize = 100;
 
 #[derive(Args)]
 pub struct Check {
@@ -94,6 +98,19 @@ fn section(heading: &str, items: &[impl Serialize]) -> anyhow::Result<()> {
 }
 
 impl Verdict<'_> {
+    fn findings(&self) -> StorageFindings {
+        StorageFindings {
+            checked_at: dolmen_druid::input::system_time().to_string(),
+            segments: self.segments,
+            missing_count: self.missing.len() as u64,
+            missing: self.missing.iter().take(FINDINGS_NAMED).map(|it| it.id.clone()).collect(),
+            orphan_count: self.orphans.len() as u64,
+            orphan_bytes: self.orphans.iter().map(|it| it.size).sum(),
+            orphans: self.orphans.iter().take(FINDINGS_NAMED).map(|it| it.path.clone()).collect(),
+            unreadable_count: self.unreadable.len() as u64,
+        }
+    }
+
     fn print(&self) -> anyhow::Result<()> {
         section("Used segments whose files are missing:", &self.missing)?;
         section("Orphans:", &self.orphans)?;
@@ -139,6 +156,14 @@ impl Check {
         match session.output {
             Format::Json => output::json(&verdict)?,
             Format::Table => verdict.print()?,
+        }
+        if check_is_known(census, &root).is_ok() {
+            let findings = Some(verdict.findings());
+            // A user who may not write has the verdict all the same.
+            _ = session
+                .client()?
+                .write(RecordCheckRequest { url: root.place.to_string(), findings, request_id: None })
+                .await;
         }
         check_readable(census)?;
         check_is_known(census, &root)?;

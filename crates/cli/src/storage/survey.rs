@@ -17,12 +17,10 @@ use dolmen_proto::{
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use crate::when;
-
 /// A used segment without its files.
 #[derive(Serialize)]
 pub struct Missing {
-    id: String,
+    pub id: String,
     datasource: String,
     path: String,
 }
@@ -144,7 +142,7 @@ pub(super) fn written_before(age: Duration) -> Instant {
     if age.is_zero() {
         Instant::MAX
     } else {
-        Instant::from_millis(when::now().millis().saturating_sub(age_ms))
+        Instant::from_millis(dolmen_druid::input::system_time().millis().saturating_sub(age_ms))
     }
 }
 

@@ -3,7 +3,7 @@
 use dolmen_druid::tables::matching;
 use dolmen_druid::{Listing, Result};
 use dolmen_model::{Instant, Interval, Timeline};
-use dolmen_proto::{CompactionJob, ListCompactionJobsRequest};
+use dolmen_proto::{Backlog, CompactionJob, ListCompactionJobsRequest};
 use dolmen_store::Reader;
 
 use super::{Job, Runner, Stage};
@@ -41,6 +41,19 @@ impl Job {
 
     pub(crate) fn reason(&self) -> &str {
         &self.work.reason
+    }
+
+    /// Describes the job as a backlog of its own, without the interval.
+    pub(crate) fn backlog(&self) -> Backlog {
+        let note = self.note();
+        Backlog {
+            interval: String::new(),
+            state: self.state().into(),
+            reason: if note.is_empty() { self.work.reason.clone() } else { note },
+            jobs: 1,
+            segments: self.work.segment_count,
+            bytes: self.work.bytes,
+        }
     }
 
     pub(crate) fn describe(self, segments: Vec<String>) -> CompactionJob {

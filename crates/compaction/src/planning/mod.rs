@@ -11,12 +11,13 @@ use dolmen_model::{Instant, Interval};
 use dolmen_raft::{Leadership, blocking};
 use dolmen_store::{Query, Store, Transaction};
 
-pub(crate) use self::survey::{Survey, indexing_states};
+pub(crate) use self::survey::{Survey, last_end, with_whole_plan};
 use self::watch::{Part, Scene, Watch};
 use crate::jobs::{Job, Round, Stage};
 use crate::settings::{self, Settings};
+use crate::skips;
 use crate::supervisors::{FAILING, PLANNED, PLANNING, SUSPENDED, Supervisor};
-use crate::tables::{Tables, Term};
+use crate::tables::{self, Tables, Term};
 
 /// How often tiers are checked against the time.
 const TIER_CHECK_MS: i64 = 30_000;
@@ -93,9 +94,11 @@ impl Planner {
                 }
                 Err(error @ Error::Store(dolmen_store::Error::Storage(_))) => return Err(error),
                 Err(error) => {
-                    let nothing = Vec::from_iter(
-                        is_fresh_start.then(|| Part { interval: Interval::ETERNITY, work: BTreeMap::new() }),
-                    );
+                    let nothing = Vec::from_iter(is_fresh_start.then(|| Part {
+                        interval: Interval::ETERNITY,
+                        work: BTreeMap::new(),
+                        skips: BTreeMap::new(),
+                    }));
                     self.save(&supervisor, &round, nothing, FAILING, vec![error.to_string()]).await?;
                 }
             }
@@ -144,10 +147,8 @@ async fn save_part(
     round: &Round,
     mut part: Part,
 ) -> Result<()> {
-    let query = Query::new(&tables.jobs).equals("datasource", datasource);
-    let query = query
-        .at_least("start_ms", part.interval.start.millis())
-        .below("start_ms", part.interval.end.millis());
+    skips::replace(transaction, tables, datasource, part.interval, part.skips).await?;
+    let query = tables::starting_in(Query::new(&tables.jobs), datasource, part.interval);
     for row in transaction.scan_guarded(&query).await? {
         let row = row?;
         let job = Job::read(&row)?;

@@ -1,13 +1,15 @@
 //! Reads the used segments of a datasource, or of a part of its time.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use dolmen_druid::segments::{interval_of, list_indexing_states, of_datasource, overlap};
 use dolmen_druid::{Error, Listing, Result};
 use dolmen_model::layout::SEGMENTS;
 use dolmen_model::{Instant, Interval, Segment, SegmentParser};
+use dolmen_planner::{Input, Plan, Spec};
 use dolmen_proto::ListIndexingStatesRequest;
-use dolmen_store::{Reader, Row};
+use dolmen_store::{Direction, Reader, Row};
 
 /// Segments that have been read.
 #[derive(Default)]
@@ -111,9 +113,37 @@ fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) 
 }
 
 /// Returns the payloads of a datasource's indexing states, by fingerprint.
-pub(crate) fn indexing_states(reader: &Reader, datasource: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+pub(super) fn indexing_states(reader: &Reader, datasource: &str) -> Result<BTreeMap<String, Vec<u8>>> {
     let request = ListIndexingStatesRequest { datasource: datasource.into(), ..Default::default() };
     list_indexing_states(reader, &request)?
         .map(|state| state.map(|it| (it.fingerprint, it.payload.into())))
         .collect()
+}
+
+/// Returns where the last used segment ends, by one look at the index.
+pub(crate) fn last_end(reader: &Reader, datasource: &str) -> Result<Option<Instant>> {
+    let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else { return Ok(None) };
+    let mut rows =
+        reader.scan(&of_datasource(&table, datasource, true).ordered_by("end", Direction::Descending))?;
+    Ok(rows.next().transpose()?.map(|row| interval_of(&row).unwrap_or(Interval::ETERNITY).end))
+}
+
+/// Plans all of a datasource for someone who asks. They take turns, since each holds every segment in memory.
+pub(crate) fn with_whole_plan<T>(
+    reader: &Reader,
+    spec: &Spec,
+    suspect: &[Interval],
+    now: Instant,
+    then: impl FnOnce(&Plan, &Survey) -> Result<T>,
+) -> Result<T> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let survey = Survey::around(reader, spec.data_source(), Interval::ETERNITY)?;
+    let input = Input {
+        segments: &survey.segments,
+        indexing_states: &indexing_states(reader, spec.data_source())?,
+        held_back: &survey.held_back(),
+        suspect,
+    };
+    then(&dolmen_planner::plan(spec, input, now), &survey)
 }

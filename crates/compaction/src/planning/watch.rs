@@ -11,6 +11,7 @@ use dolmen_store::{Direction, Query, Reader};
 
 use super::survey::{self, Survey};
 use crate::jobs::{self, Work};
+use crate::skips::Skips;
 use crate::tables::{self, JOBS};
 
 /// Where a segment is longer than this, or has no end, a part of time cannot be planned by itself.
@@ -22,6 +23,7 @@ const PROBLEMS_MAX: usize = 20;
 pub(super) struct Part {
     pub interval: Interval,
     pub work: BTreeMap<Interval, Work>,
+    pub skips: Skips,
 }
 
 /// What planning is done from.
@@ -165,7 +167,10 @@ impl Watch {
 
         let work = work_of(&plan);
         self.longest_job_ms = work.keys().copied().map(survey::length).fold(self.longest_job_ms, i64::max);
-        Ok(Part { interval, work })
+        let skipped = plan.skipped.iter().filter(|it| it.reason != SkipReason::Suspended);
+        let skips =
+            skipped.map(|it| (it.interval, it.reason.to_string())).chain(survey.unreadable.iter().cloned());
+        Ok(Part { interval, work, skips: skips.filter(|&(skipped, _)| interval.contains(skipped)).collect() })
     }
 }
 

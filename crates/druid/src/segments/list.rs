@@ -112,13 +112,18 @@ fn datasource_names(reader: &Reader, table: &Arc<Table>) -> Listing<String> {
 }
 
 /// Lists the datasources that have segments.
-pub fn list_datasources(reader: &Reader, _: &ListDatasourcesRequest) -> Result<Listing<Datasource>> {
+pub fn list_datasources(reader: &Reader, request: &ListDatasourcesRequest) -> Result<Listing<Datasource>> {
     let Some(table) = tables::find(reader, &SEGMENTS)? else { return Ok(Box::new(std::iter::empty())) };
-    let reader = reader.clone();
+    let (reader, counts) = (reader.clone(), request.count);
     Ok(Box::new(datasource_names(&reader, &table).map(move |name| {
         let name = name?;
         let has_used_segments =
             reader.scan(&of_datasource(&table, &name, true))?.next().transpose()?.is_some();
-        Ok(Datasource { name, has_used_segments })
+        let count = |used| {
+            let mut total = 0;
+            reader.tally(&of_datasource(&table, &name, used), [], |[], rows| total += rows).map(|()| total)
+        };
+        let [used, unused] = [true, false].map(|used| counts.then(|| count(used)).transpose());
+        Ok(Datasource { name, has_used_segments, used: used?, unused: unused? })
     })))
 }

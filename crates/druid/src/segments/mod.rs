@@ -5,6 +5,7 @@ mod mark;
 pub mod overlap;
 mod publish;
 mod states;
+mod timeline;
 
 use std::collections::BTreeSet;
 
@@ -17,6 +18,7 @@ pub use self::mark::{delete, mark_unused, mark_used};
 pub use self::overlap::interval_of;
 pub use self::publish::{append, publish, replace};
 pub use self::states::{list_indexing_states, list_schemas, put_indexing_state};
+pub use self::timeline::timeline;
 use crate::{Error, Result, input};
 
 /// Waits for other operations that decide from a datasource's segments. They would otherwise keep

@@ -19,7 +19,7 @@ pub fn interval_of(row: &Row) -> Result<Interval> {
 }
 
 /// Returns queries that between them find, once each, all rows of `base` that may overlap an interval.
-fn candidates(reader: &Reader, mut base: Query, interval: Interval) -> Result<Vec<Query>> {
+pub(super) fn candidates(reader: &Reader, mut base: Query, interval: Interval) -> Result<Vec<Query>> {
     if interval.end.compares_as_text() {
         base = base.below("start", interval.end.to_string());
     }

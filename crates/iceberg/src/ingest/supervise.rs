@@ -26,13 +26,7 @@ const IN_DOUBT: &str = "history no longer shows whether segments were published 
 
 /// Supervises every ingestion whenever this node leads. It never returns.
 pub async fn run(store: Store, files: Arc<Files>) {
-    loop {
-        let leadership = store.leading().await;
-        tokio::select! {
-            () = lead(&store, &files) => {}
-            () = store.replica().ended(leadership) => {}
-        }
-    }
+    store.while_leading(|_| lead(&store, &files)).await
 }
 
 /// Gives each ingestion a task of its own, so that a catalog which does not answer holds up no other.

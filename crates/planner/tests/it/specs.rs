@@ -31,7 +31,7 @@ fn takes_a_bare_spec_a_byte_order_mark_and_the_older_name() {
 fn takes_the_manuals_examples() {
     let manual = [
         include_str!("../../../../docs/compaction.md"),
-        include_str!("../../../../docs/compaction-specs.md"),
+        include_str!("../../../../docs/reference/compaction-specs.md"),
     ]
     .concat();
     let mut context = dolmen_planner::Context::default();

@@ -135,6 +135,8 @@ pub(super) async fn status(
                 problem: condition.problems(),
                 zone: condition.zone,
                 free_bytes: condition.free_bytes,
+                http_url: condition.http_url,
+                commits: Some(condition.commits),
                 version: report.version,
                 sql_address: report.client_address,
                 feature_level: report.feature_level,

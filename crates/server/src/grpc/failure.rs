@@ -57,7 +57,7 @@ impl Failure {
         self.status()
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         let code = self.code();
         let mut status = Status::new(code, format!("{:.MESSAGE_CHARACTERS_MAX$}", self.to_string()));
         let outcome = if code == Code::Unknown { MAY_HAVE_HAPPENED } else { NOT_HAPPENED };

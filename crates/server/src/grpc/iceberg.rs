@@ -1,12 +1,13 @@
 //! The calls that feed Druid from Iceberg.
 
+use dolmen_druid::input::system_time;
 use dolmen_iceberg::catalog;
 use dolmen_iceberg::ingest::{self, workers};
 use dolmen_iceberg::resolve::Spec;
 use dolmen_proto::{
     ResolveIcebergRequest, ResolveIcebergResponse, SubmitIngestionRequest, SubmitIngestionResponse,
 };
-use dolmen_store::{Consistency, Reader, Role};
+use dolmen_store::{Consistency, Role};
 use futures::{FutureExt, StreamExt};
 
 use super::Failure;
@@ -21,13 +22,9 @@ pub(super) fn add_to(router: &mut Router) {
     writes!(router: workers::lease, workers::renew, workers::complete, workers::fail);
 }
 
-fn role_of(call: &Call, reader: &Reader) -> Role {
-    reader.user(&call.actor("grpc").user).map_or(Role::ReadOnly, |user| user.role)
-}
-
 async fn submit(call: Call, request: SubmitIngestionRequest) -> Result<SubmitIngestionResponse, Failure> {
     let reader = call.store()?.read(Consistency::Linearizable).await?;
-    let from = ingest::examine(&reader, &call.node.warehouses, role_of(&call, &reader), &request).await?;
+    let from = ingest::examine(&reader, &call.node.warehouses, call.user(&reader)?.role, &request).await?;
     transact(call, "grpc", request, move |transaction, request| {
         ingest::submit(transaction, request, from).boxed()
     })
@@ -39,8 +36,8 @@ async fn resolve(
     mut request: ResolveIcebergRequest,
 ) -> Result<Messages<ResolveIcebergResponse>, Failure> {
     let (spec, reader) = (Spec::parse(&request.spec)?, call.reader(&mut request).await?);
-    spec.check_role(role_of(&call, &reader))?;
-    let resolved = spec.resolve(Some((&reader, &call.node.warehouses)), super::now()).await?;
+    spec.check_role(call.user(&reader)?.role)?;
+    let resolved = spec.resolve(Some((&reader, &call.node.warehouses)), system_time()).await?;
     let (snapshot_id, revision) = (resolved.snapshot_id, reader.revision());
     let mut pages = Vec::from_iter(resolved.reads.into_iter().map(|read| vec![read]));
     pages.resize(pages.len().max(1), Vec::new());

@@ -10,6 +10,7 @@ macro_rules! writes {
 mod admission;
 mod backup;
 mod cluster;
+mod compaction;
 mod export;
 mod failure;
 mod feed;
@@ -27,11 +28,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dolmen_compaction::{self as compaction, settings, templates, workers};
+use dolmen_druid::input::system_time;
 use dolmen_druid::{audit, catalog, config, offsets, pending, rules, segments, supervisors, tasks};
-use dolmen_model::Instant;
+use dolmen_raft::blocking;
 use dolmen_repair::{self as repair, doctor, history};
-use dolmen_store::{Clock, Role, SystemClock};
+use dolmen_store::Role;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tonic::body::Body;
@@ -39,7 +40,8 @@ use tonic::codegen::http;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 pub(crate) use self::admission::{Admission, CALLS_MAX};
 pub(crate) use self::failure::Failure;
@@ -49,31 +51,27 @@ use crate::node::Node;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(200);
 
-fn now() -> Instant {
-    Instant::from_millis(SystemClock.now_ms())
-}
-
 fn router() -> Router {
     let mut router = Router::new();
     #[cfg(feature = "iceberg")]
     iceberg::add_to(&mut router);
     paths::add_to(&mut router);
+    compaction::add_to(&mut router);
 
     router.open_to(Role::ReadOnly);
     router.read(segments::get).list(segments::list).list(segments::list_datasources);
+    router.read(|reader, request| blocking::run(|| segments::timeline(reader, request)));
     router.list(segments::list_schemas).list(segments::list_indexing_states);
     router.list(pending::list).list(pending::list_upgrades).list(offsets::list);
     router.list(rules::list).list(rules::history);
-    router.read(|reader, request| rules::find_match(reader, request, now()));
+    router.read(|reader, request| rules::find_match(reader, request, system_time()));
     router.read(config::get).list(config::list).list(audit::list).list(catalog::list);
     router.read(tasks::get).list(tasks::list).list(tasks::list_locks).list(tasks::list_logs);
     router.list(supervisors::list).list(supervisors::history);
-    router.list(compaction::list).list(compaction::list_jobs).read(settings::get).list(templates::list);
-    router.list(|reader, request| compaction::explain(reader, request, now()));
     router.list(tables::list_tables).list(tables::list_rows).stream(feed::watch).stream(export::export);
     router.list(history::list_commits).list(history::list_changes);
     router.list(repair::files::list).list(repair::files::list_claims);
-    router.unary(cluster::status).unary(transactions::list);
+    router.unary(cluster::status).unary(transactions::list).unary(users::own).unary(tables::query);
 
     router.open_to(Role::ReadWrite);
     writes!(router: segments::publish, segments::append, segments::replace, segments::put_indexing_state);
@@ -83,15 +81,12 @@ fn router() -> Router {
     writes!(router: rules::set, config::set, audit::add, supervisors::put, supervisors::terminate);
     writes!(router: tasks::insert, tasks::update, tasks::add_lock, tasks::delete_lock, tasks::add_log);
     writes!(router: catalog::create, catalog::update, catalog::delete);
-    writes!(router: compaction::submit, compaction::suspend, compaction::terminate);
-    writes!(router: templates::put, templates::delete);
-    writes!(router: workers::lease, workers::renew, workers::complete, workers::fail);
     router.long_write("doctor", |transaction, request| doctor::diagnose(transaction, request).boxed());
     router.long_write("prune", |transaction, request| repair::prune(transaction, request).boxed());
     router.long_write("relocate", |transaction, request| repair::relocate(transaction, request).boxed());
 
     router.open_to(Role::Admin);
-    writes!(router: settings::set, dolmen_druid::tables::set_names, backup::stop, members::prefer_zone);
+    writes!(router: dolmen_druid::tables::set_names, backup::stop, members::prefer_zone);
     writes!(router: users::add, users::change, users::remove);
     router.list(users::list).unary(transactions::end).unary(backup::start).unary(backup::create);
     router.upload(import::import).upload(import::compare);
@@ -110,13 +105,11 @@ fn router() -> Router {
 
 type Answer = BoxFuture<'static, Result<http::Response<Body>, Infallible>>;
 
+/// All that the gRPC port serves.
+pub(crate) type Services = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Infallible>;
+
 /// Returns Dolmen's services, with gRPC's standard health and reflection beside them.
-pub(crate) async fn service(
-    node: Arc<Node>,
-) -> anyhow::Result<
-    impl Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future = Answer>
-    + Clone,
-> {
+pub(crate) async fn services(node: Arc<Node>) -> anyhow::Result<Services> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status("", ServingStatus::NotServing).await;
     tokio::spawn(report_health(node.clone(), reporter));
@@ -129,10 +122,12 @@ pub(crate) async fn service(
         .add_service(reflection().build_v1alpha()?)
         .prepare();
     let router = Arc::new(router());
-    Ok(tower::service_fn(move |request: http::Request<Body>| match router.handler(request.uri().path()) {
-        Some(handler) => handler(node.clone(), request),
-        None => standard.clone().oneshot(request).boxed(),
-    }))
+    Ok(Services::new(tower::service_fn(move |request: http::Request<Body>| {
+        match router.handler(request.uri().path()) {
+            Some(handler) => handler(node.clone(), request),
+            None => standard.clone().oneshot(request).boxed(),
+        }
+    })))
 }
 
 async fn report_health(node: Arc<Node>, reporter: HealthReporter) {

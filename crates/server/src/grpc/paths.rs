@@ -17,7 +17,7 @@ pub(super) fn add_to(router: &mut Router) {
     router.open_to(Role::ReadOnly);
     router.list(stores::list).unary(get).unary(children).stream(walk).list(scans::list);
     router.open_to(Role::ReadWrite);
-    writes!(router: stores::create, stores::set_capacity, stores::destroy, scans::record);
+    writes!(router: stores::create, stores::set_capacity, stores::destroy, scans::record, scans::record_check);
     write(router, |transaction, request| writes::put(transaction, request).boxed());
     write(router, |transaction, request| writes::put_listing(transaction, request).boxed());
     write(router, |transaction, request| writes::delete(transaction, request).boxed());

@@ -53,6 +53,13 @@ impl Call {
         self.node.store()
     }
 
+    /// Returns the user whose token was given, with the role that they have in a state.
+    pub fn user(&self, reader: &Reader) -> Result<User, Failure> {
+        let user = self.user.as_ref().and_then(|(user, _)| reader.user(&user.name));
+        self.check(reader)?;
+        user.cloned().ok_or(Failure::Unauthenticated("a user's token is required"))
+    }
+
     pub fn actor(&self, interface: &str) -> Actor {
         let user = self.user.as_ref().map_or(CLUSTER_USER, |(user, _)| &user.name);
         Actor { user: user.into(), interface: interface.into() }
@@ -317,6 +324,7 @@ pub(super) async fn transact<R: WriteRequest>(
 ) -> Result<R::Response, Failure> {
     let actor = call.actor(interface);
     let once = match request.request_id().take() {
+        Some(id) if id.dry_run => dolmen_store::Request::dry_run(),
         Some(id) if id.id.is_empty() => return Err(Error::Invalid("request_id has no id".into()).into()),
         Some(id) => {
             let mut content = Vec::with_capacity(R::PATH.len() + request.encoded_len());

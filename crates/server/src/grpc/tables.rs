@@ -1,8 +1,13 @@
 //! Tables as rows and columns.
 
 use dolmen_druid::{Error, Listing, Result, input, tables, values};
-use dolmen_proto::{Column, ListRowsRequest, ListTablesRequest, Row, Table};
-use dolmen_store::{Query, Reader, SYSTEM_SCHEMA};
+use dolmen_proto::{
+    Column, ListRowsRequest, ListTablesRequest, Row, RunQueryRequest, RunQueryResponse, Table,
+};
+use dolmen_store::{Consistency, Query, Reader, SYSTEM_SCHEMA};
+
+use super::Failure;
+use super::router::Call;
 
 pub(super) fn list_tables(reader: &Reader, _: &ListTablesRequest) -> Result<Listing<Table>> {
     let reader = reader.clone();
@@ -26,4 +31,10 @@ pub(super) fn list_rows(reader: &Reader, request: &ListRowsRequest) -> Result<Li
     let table = table.ok_or_else(|| Error::NotFound(format!("table {schema}.{}", request.table)))?;
     let rows = reader.scan(&Query::new(&table))?.take(input::limit(request.limit));
     Ok(Box::new(rows.map(|row| Ok(values::row_message(&row?, false)?))))
+}
+
+pub(super) async fn query(call: Call, request: RunQueryRequest) -> Result<RunQueryResponse, Failure> {
+    let store = call.store()?;
+    let user = call.user(&store.read(Consistency::Linearizable).await?)?;
+    Ok(dolmen_sql::query(store, &user, request).await?)
 }

@@ -2,11 +2,13 @@
 
 use dolmen_druid::{Error, Listing, Result};
 use dolmen_proto::{
-    AddUserRequest, AddUserResponse, ChangeUserRequest, ChangeUserResponse, ListUsersRequest,
-    RemoveUserRequest, RemoveUserResponse,
+    AddUserRequest, AddUserResponse, ChangeUserRequest, ChangeUserResponse, GetOwnUserRequest,
+    GetOwnUserResponse, ListUsersRequest, RemoveUserRequest, RemoveUserResponse,
 };
 use dolmen_store::{Reader, Role, Transaction, User};
 
+use super::Failure;
+use super::router::Call;
 use crate::check_credential;
 
 /// PostgreSQL's clients cut longer names short.
@@ -18,9 +20,17 @@ const USERS_MAX: usize = 1000;
 /// Who history names for what the cluster does by itself.
 pub(super) const CLUSTER_USER: &str = "dolmen";
 
+fn describe(user: &User) -> dolmen_proto::User {
+    dolmen_proto::User { name: user.name.clone(), role: user.role.name().into() }
+}
+
+pub(super) async fn own(call: Call, mut request: GetOwnUserRequest) -> Result<GetOwnUserResponse, Failure> {
+    let reader = call.reader(&mut request).await?;
+    Ok(GetOwnUserResponse { user: Some(describe(&call.user(&reader)?)), revision: reader.revision() })
+}
+
 pub(super) fn list(reader: &Reader, _: &ListUsersRequest) -> Result<Listing<dolmen_proto::User>> {
-    let show = |user: &User| dolmen_proto::User { name: user.name.clone(), role: user.role.name().into() };
-    let mut users = Vec::from_iter(reader.users().map(show));
+    let mut users = Vec::from_iter(reader.users().map(describe));
     users.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(Box::new(users.into_iter().map(Ok)))
 }

@@ -275,3 +275,6 @@ fn keep_best<S: Ord>(candidates: &mut Vec<&Function>, score: impl Fn(&Function) 
     let best = candidates.iter().map(|function| score(function)).max();
     candidates.retain(|function| Some(score(function)) == best);
 }
+
+#[cfg(test)]
+mod manual;

@@ -20,6 +20,8 @@ pub struct Shared {
     pub store: Store,
     pub user: User,
     pub process_id: i32,
+    /// Unlike the setting, no statement can change this.
+    is_read_only: bool,
     state: Mutex<State>,
     is_cancelled: AtomicBool,
     cancelled: Notify,
@@ -57,10 +59,15 @@ impl Shared {
             store,
             user,
             process_id,
+            is_read_only: false,
             state: Mutex::new(state),
             is_cancelled: AtomicBool::new(false),
             cancelled: Notify::new(),
         }
+    }
+
+    pub fn read_only(self) -> Shared {
+        Shared { is_read_only: true, ..self }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -80,6 +87,9 @@ impl Shared {
 
     /// Checks that the user may write, or lock out those who do.
     pub fn check_writer(&self, what: &str) -> Result<()> {
+        if self.is_read_only {
+            fail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {what} in a read-only query");
+        }
         if self.role()? < Role::ReadWrite {
             fail!(
                 INSUFFICIENT_PRIVILEGE,

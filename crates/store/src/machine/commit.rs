@@ -1,5 +1,6 @@
 //! Applies a commit, once.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -41,10 +42,12 @@ impl Applier<'_> {
         };
 
         let revision = self.state.revision;
-        let mut bytes = effects.history_bytes;
+        let (mut bytes, mut counts) = (effects.history_bytes, BTreeMap::new());
         if let Some(stage) = stage.and_then(|stage| self.state.stages.get_mut(&stage.id)) {
             stage.status = StageStatus::Committed { revision, folded_to: Bytes::new() };
             bytes += stage.history_bytes;
+            stage.count(&effects.changes);
+            counts = std::mem::take(&mut stage.counts);
             for (table, change) in stage.tables.clone() {
                 self.add_to_summary(table, change)?;
             }
@@ -76,6 +79,7 @@ impl Applier<'_> {
             actor,
             bytes,
             stage,
+            counts,
             changes: effects.changes,
         };
         self.put(Space::Changes, key::commit(revision), codec::encode(&record));

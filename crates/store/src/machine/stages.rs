@@ -19,8 +19,8 @@ use crate::{Direction, KeyRange, Space, key};
 
 impl Applier<'_> {
     pub(super) fn open_stage(&mut self, owner: TransactionId) {
-        let stage =
-            Stage { owner, pieces: 0, tables: BTreeMap::new(), history_bytes: 0, status: StageStatus::Open };
+        let (tables, counts) = (BTreeMap::new(), BTreeMap::new());
+        let stage = Stage { owner, pieces: 0, tables, history_bytes: 0, counts, status: StageStatus::Open };
         self.state.stages.insert(self.state.revision, stage);
     }
 
@@ -49,6 +49,7 @@ impl Applier<'_> {
         self.put(Space::Changes, key::piece(after.id, after.pieces), codec::encode(&record));
         let stage = self.state.stages.get_mut(&after.id).expect("the stage was found above");
         stage.pieces += 1;
+        stage.count(&record.changes);
         stage.history_bytes += effects.history_bytes;
         for (table, change) in effects.summaries {
             stage.tables.entry(table).or_default().add(change);

@@ -15,10 +15,14 @@ use super::View;
 use crate::error::damaged;
 use crate::layers::{Layer, Layers, Pages};
 use crate::record::Cells;
+use crate::schema::TableId;
 use crate::state::{self, Change, CommitRecord, PieceRecord};
 use crate::{
-    Actor, Cursor, Direction, Error, KeyRange, Query, Reader, Result, Row, Space, Table, key, system,
+    Actor, Counts, Cursor, Direction, Error, KeyRange, Query, Reader, Result, Row, Space, Table, key, system,
 };
+
+/// How many pieces of a large commit make a sample.
+const PIECES_SAMPLED: u32 = 8;
 
 /// The next thing to read in the change table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +43,6 @@ impl FeedPosition {
 }
 
 /// Who committed, and when.
-#[derive(Debug)]
 pub struct CommitInfo {
     /// The commit's revision.
     pub revision: u64,
@@ -47,6 +50,8 @@ pub struct CommitInfo {
     pub time_ms: i64,
     /// Who made it.
     pub actor: Actor,
+    /// If only a sample of its changes is read, what all of them come to in each table.
+    pub counts: Option<Vec<(Arc<Table>, Counts)>>,
 }
 
 /// What a commit did to one row. A large commit can have several changes to one row, in order.
@@ -89,11 +94,14 @@ pub struct Changes {
     pages: Pages,
     page: vec::IntoIter<(Bytes, Bytes)>,
     current: Option<OpenCommit>,
+    samples: bool,
 }
 
 struct OpenCommit {
     info: Arc<CommitInfo>,
     record: CommitRecord,
+    /// Every piece is read, or one in so many.
+    stride: u32,
     /// What is left of the piece at the position, or of the commit's own changes.
     changes: VecDeque<Change>,
 }
@@ -116,7 +124,14 @@ impl Reader {
     }
 
     fn events(&self, position: FeedPosition, pages: Pages) -> Changes {
-        Changes { view: self.view.clone(), position, pages, page: Default::default(), current: None }
+        Changes {
+            view: self.view.clone(),
+            position,
+            pages,
+            page: Default::default(),
+            current: None,
+            samples: false,
+        }
     }
 
     /// Returns the revision and the time of the last commit that history no longer has, or zeros.
@@ -161,6 +176,11 @@ impl Reader {
 }
 
 impl Changes {
+    /// Leaves out all but a few evenly spread pieces of each large commit. See [`CommitInfo::counts`].
+    pub fn sampled(self) -> Changes {
+        Changes { samples: true, ..self }
+    }
+
     fn advance(&mut self) -> Result<Option<Event>> {
         let Some(mut commit) =
             self.current.take().map_or_else(|| self.open_next(), |commit| Ok(Some(commit)))?
@@ -170,7 +190,8 @@ impl Changes {
         while commit.changes.is_empty()
             && commit.record.stage.is_some_and(|stage| self.position.piece < stage.pieces)
         {
-            self.position = FeedPosition { piece: self.position.piece + 1, change: 0, ..self.position };
+            self.position =
+                FeedPosition { piece: self.position.piece + commit.stride, change: 0, ..self.position };
             commit.changes = self.load(&mut commit.record)?;
         }
         let info = commit.info.clone();
@@ -196,9 +217,20 @@ impl Changes {
         if record.revision != self.position.revision {
             self.position = FeedPosition { revision: record.revision, piece: 0, change: 0 };
         }
-        let info =
-            CommitInfo { revision: record.revision, time_ms: record.time_ms, actor: record.actor.clone() };
-        Ok(Some(OpenCommit { info: Arc::new(info), changes: self.load(&mut record)?, record }))
+        let pieces = record.stage.filter(|_| self.samples).map_or(0, |stage| stage.pieces);
+        let stride = pieces.div_ceil(PIECES_SAMPLED).max(1);
+        let counts = record.counts.iter().map(|(&id, &counts)| Ok((self.table(id)?.clone(), counts)));
+        let info = CommitInfo {
+            revision: record.revision,
+            time_ms: record.time_ms,
+            actor: record.actor.clone(),
+            counts: (stride > 1).then(|| counts.collect::<Result<_>>()).transpose()?,
+        };
+        Ok(Some(OpenCommit { info: Arc::new(info), changes: self.load(&mut record)?, record, stride }))
+    }
+
+    fn table(&self, id: TableId) -> Result<&Arc<Table>> {
+        Ok(self.view.catalog.tables.get(&id).ok_or_else(|| damaged("a change is of an unknown table"))?)
     }
 
     /// Returns the changes from the position to the end of its piece.
@@ -216,8 +248,7 @@ impl Changes {
     }
 
     fn decode(&self, change: Change) -> Result<RowChange> {
-        let table = self.view.catalog.tables.get(&key::table_of(&change.key));
-        let table = table.ok_or_else(|| damaged("a change is of an unknown table"))?;
+        let table = self.table(key::table_of(&change.key))?;
         let row = |cells: Bytes| {
             Cells::decode(&cells)
                 .map(|cells| Row::new(table.clone(), change.key.clone(), cells, self.view.snapshot.clone()))

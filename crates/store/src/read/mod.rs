@@ -6,6 +6,7 @@ mod entries;
 mod query;
 mod row;
 mod sweep;
+mod tally;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

@@ -28,7 +28,7 @@ impl Transaction {
     /// [`Error::OutcomeUnknown`] means that it did not happen.
     pub async fn commit(mut self, request: &Request, reply: Bytes) -> Result<Receipt> {
         self.check_alive()?;
-        if !self.has_writes() {
+        if !self.has_writes() || request.is_dry_run {
             return Ok(Receipt { revision: self.view.state.revision, reply });
         }
         let start = tokio::time::Instant::now();

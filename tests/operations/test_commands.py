@@ -1,0 +1,127 @@
+"""Previews, summaries and advice on the command line."""
+
+import json
+import os
+import pty
+import subprocess
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+import pytest
+
+import servers
+from recovery.support import contents, publish, segment, sql
+
+
+@pytest.fixture(scope="module")
+def node():
+    with servers.dolmen(flags=["--nodes", 1]) as cluster:
+        yield cluster
+
+
+def on_a_terminal(cluster, line, answer):
+    ours, theirs = pty.openpty()
+    os.write(ours, answer)
+    variables = {
+        "DOLMEN_ENDPOINTS": cluster.nodes()[0]["grpc"],
+        "DOLMEN_TOKEN": cluster.description()["token"],
+    }
+    options = {"env": variables, "stdin": theirs, "capture_output": True, "text": True}
+    result = subprocess.run([servers.DOLMEN, *line.split()], check=False, **options)
+    os.close(ours)
+    os.close(theirs)
+    return result
+
+
+def test_a_removal_is_previewed_and_only_a_yes_makes_it(node):
+    publish(node, segment(1), segment(2), segment(3))
+    node.run("offsets", "reset", "orders", "-", stdin='{"type": "object", "object": 1}')
+    before, line = contents(node), "segment mark-unused -d orders -i 2020-01-01/2020-01-03"
+    assert node.run(*line.split(), "--dry-run") == "This would mark 2 segments as unused.\n"
+    assert "would delete the offsets of orders" in node.run("offsets", "delete", "orders", "--dry-run")
+    assert "dropForever" in node.run(
+        "rule", "set", "orders", "-", "--dry-run", stdin='[{"type": "dropForever"}]'
+    )
+    spec = json.dumps({"type": "inline", "dataSource": "orders"})
+    assert "give orders 2 jobs" in node.run("compaction", "submit", "-", "--dry-run", stdin=spec)
+    node.refuses("does not exist", "offsets", "delete", "other", "--dry-run")
+    servers.assert_refused(on_a_terminal(node, line, b"\n"), "2 segments as unused. Go ahead?")
+    assert (
+        contents(node) == before and node.json("compaction", "list") == node.json("transaction", "list") == []
+    )
+    assert servers.succeeded(on_a_terminal(node, line, b"y\n")) == "Marked 2 segments as unused.\n"
+
+
+def test_an_error_says_what_to_do_next(node):
+    node.refuses("`dolmen segment datasources` lists", "segment", "timeline", "nothing")
+    node.refuses("`dolmen compaction list` lists", "compaction", "progress", "nothing")
+    node.refuses("Check DOLMEN_TOKEN", "table", "list", DOLMEN_TOKEN="the-token-of-nobody")
+
+
+def test_a_query_gives_text_and_says_when_it_is_cut(node):
+    assert node.json("sql", "SELECT 1 AS a, NULL AS a, '\\x00'::bytea AS b") == [
+        {"a": "1", "a_2": None, "b": "\\x00"}
+    ]
+    cut = node.attempt("sql", "SELECT generate_series(1, 3)", "--limit", 2, "-o", "json")
+    assert len(json.loads(cut.stdout)) == 2 and "only the first 2" in cut.stderr
+    assert not node.attempt("sql", "SELECT generate_series(1, 3)", "--limit", 3).stderr
+
+
+def test_a_timeline_counts_what_overlaps_each_bucket_with_or_without_an_index(node):
+    random, first = Random(1), datetime(2020, 1, 1, tzinfo=UTC)
+    starts = [first + timedelta(hours=random.randrange(2000)) for _ in range(60)]
+    spans = [(start, start + timedelta(hours=random.choice([1, 24, 700]))) for start in starts]
+    stored = []
+    for version, (start, end) in enumerate(spans):
+        fields = {"interval": f"{start.isoformat()}/{end.isoformat()}", "version": f"v{version}"}
+        stored += [segment(1, "mixed", partition, **fields) for partition in range(random.choice([1, 2, 30]))]
+    publish(node, *stored)
+    publish(
+        node, segment(1, "mixed", interval="-146136543-09-08T08:23:32.096Z/146140482-04-24T15:36:27.903Z")
+    )
+    sql(
+        node,
+        "UPDATE druid_segments SET used = version LIKE '%1' OR version > 'v3' WHERE datasource = 'mixed'",
+    )
+
+    def check(*flags):
+        timeline = node.json("segment", "timeline", "mixed", "--buckets", 5, *flags)
+        assert 5 <= len(timeline["buckets"]) <= 6
+        for bucket in timeline["buckets"]:
+            listed = node.json(
+                "segment", "list", "-d", "mixed", "-i", bucket["interval"], "--all", "--no-payloads"
+            )
+            assert Counter(it["used"] for it in listed) == Counter(
+                {True: bucket["used"], False: bucket["unused"]}
+            )
+        [counted] = [it for it in node.json("segment", "datasources", "--count") if it["name"] == "mixed"]
+        assert counted["used"] + counted["unused"] == len(stored) + 1
+
+    check()
+    check("--interval", "2020-02-01/2020-02-06")
+    for (index,) in sql(node, "SELECT indexname FROM pg_indexes WHERE indexdef LIKE '%druid_segments%used%'"):
+        sql(node, f'DROP INDEX "{index}"')
+    check()
+
+
+def test_a_large_commit_has_exact_counts_in_history(node):
+    rows = "SELECT n, 'a'::text AS datasource, repeat('x', 1000) AS filler FROM generate_series(1, 12000) n"
+    sql(node, f"CREATE TABLE wide AS {rows}; CREATE TABLE small AS SELECT 1 AS n")
+    sql(node, "UPDATE wide SET n = -n WHERE n > 3; DELETE FROM wide WHERE n > 0; DELETE FROM small")
+    sql(node, "DROP TABLE wide")
+
+    def summary(*flags):
+        commits = node.json("history", "--limit", 2, *flags)
+        return [
+            [(it["table"], it["updated"], it["deleted"]) for it in commit["tables"]] for commit in commits
+        ]
+
+    assert summary() == [[("wide", 0, 11997)], [("wide", 11997, 3), ("small", 0, 1)]]
+    assert (
+        summary("--datasource", "a")
+        == summary("--table", "wide")
+        == [[("wide", 0, 11997)], [("wide", 11997, 3)]]
+    )
+    assert summary("--deletes")[1] == [("wide", 0, 3), ("small", 0, 1)]
+    assert [it["is_sampled"] for it in node.json("history", "--limit", 2)] == [True, True]
