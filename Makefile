@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 PYTHON := $(CACHE)/python/bin
 PYTEST := $(PYTHON)/pytest -p no:cacheprovider
 
-.PHONY: run build test test-druid test-outside chaos chaos-planted soak simulate fuzz lint bench bench-table bench-compaction bench-backup
+.PHONY: run build dist docs screenshots test test-dist test-druid test-outside chaos chaos-planted soak simulate fuzz lint bench bench-table bench-compaction bench-backup
 .NOTPARALLEL:
 
 # Starts three nodes with sample data, and runs until Ctrl-C. DIR and PORT move it.
@@ -15,17 +15,36 @@ build:
 	@scripts/setup build
 	$(CARGO) build --locked --release --package dolmen
 
+dist:
+	@scripts/setup build
+	scripts/dist
+
+# Rewrites what is generated from the code: the manual's reference, and the console's types.
+docs:
+	@scripts/setup build python
+	REWRITE_DOCS=1 $(CARGO) test --locked --workspace the_manual_lists
+	DOLMEN_BINARY=$(TARGET)/debug/dolmen PYTHONPATH=tests $(PYTHON)/python -m manual.reference
+
+screenshots: build
+	@scripts/setup python chromium
+	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m console.screenshots
+
 test:
-	@scripts/setup build python postgres mariadb s3 promtool go
+	@scripts/setup build python postgres mariadb s3 promtool go chromium
 	$(CARGO) test --locked --workspace
-	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) --numprocesses 2 tests --ignore tests/druid --ignore tests/outside
+	DOLMEN_BINARY=$(TARGET)/debug/dolmen $(PYTEST) --numprocesses 2 tests --ignore tests/druid --ignore tests/outside --ignore tests/package
+
+# Installs from each package, and from the git URL of what is committed.
+test-dist: dist
+	@scripts/setup python
+	$(PYTEST) --verbose tests/package $(ARGS)
 
 # Runs real Druid. ARGS go to pytest.
 test-druid: build
 	@scripts/setup python postgres s3 java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen $(PYTEST) --verbose tests/druid $(ARGS)
 
-# Runs PyIceberg's own tests, and a Hive metastore.
+# Runs PyIceberg's own tests, a Hive metastore, and the example in Java.
 test-outside: build
 	@scripts/setup python java
 	DOLMEN_BINARY=$(TARGET)/release/dolmen $(PYTEST) --verbose tests/outside $(ARGS)
@@ -60,15 +79,18 @@ lint:
 	@scripts/setup build python go lint
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck scripts/cargo scripts/demo scripts/setup .ci/run
-	$(PYTHON)/ruff check --no-cache tests
+	$(CACHE)/cargo-deny-0.19.0/bin/cargo-deny --locked check licenses sources
+	shellcheck scripts/* deploy/postinst .ci/run
+	$(PYTHON)/ruff check --no-cache --config tests/ruff.toml tests examples
+	$(PYTHON)/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples/python
+	npm run --silent --prefix crates/console lint
 	cd tests/chaos/checker && test -z "$$(gofmt -l .)" && go vet .
 
 bench: bench-table bench-compaction bench-backup
 
 # For each of these, ARGS="--help" lists the options.
 bench-table:
-	@scripts/setup build python postgres java etcd
+	@scripts/setup build python postgres java etcd chromium
 	$(CARGO) build --locked --release --package dolmen --package dolmen-bench
 	DOLMEN_BINARY=$(TARGET)/release/dolmen PYTHONPATH=tests $(PYTHON)/python -m bench $(ARGS)
 

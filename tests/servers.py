@@ -106,6 +106,13 @@ class Cluster:
     def run(self, *arguments, **options):
         return succeeded(self.attempt(*arguments, **options))
 
+    def run_example(self, line, **variables):
+        """Runs a program whose first endpoint is a port that nothing listens on."""
+        with ports() as unused:
+            endpoints = ",".join([f"http://127.0.0.1:{unused}", *(node["grpc"] for node in self.nodes())])
+            variables |= {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": self.description()["token"]}
+            return subprocess.check_output(line, env=os.environ | variables, text=True)
+
     def refuses(self, cause, *arguments, **options):
         assert_refused(self.attempt(*arguments, **options), cause)
 

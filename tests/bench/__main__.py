@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import deep, etcd, lake, large, scale, writes
+from . import deep, etcd, lake, large, pages, scale, writes
 
 PARTS = {
     "writes": writes.run,
@@ -12,6 +12,7 @@ PARTS = {
     "large": large.run,
     "reclaim": large.run_reclaim,
     "scale": scale.run,
+    "pages": pages.run,
     "iceberg": lake.run,
     "storage": deep.run,
 }

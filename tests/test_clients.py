@@ -1,12 +1,14 @@
-"""Generates a Python client from proto/, and publishes and lists segments with it."""
+"""Clients that are generated from proto/, and the examples."""
 
 import json
+import sys
 from importlib import import_module
 
 import grpc
 import pytest
 
-from grpc_client import generate
+import servers
+from grpc_client import PROTO, generate
 
 
 def test_a_generated_client_publishes_and_lists(cluster, urls, tmp_path):
@@ -45,3 +47,14 @@ def test_a_generated_client_publishes_and_lists(cluster, urls, tmp_path):
         nodes[2].PublishSegments(wrong, metadata=token)
     assert refused.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert ("dolmen-outcome", "not-happened") in refused.value.trailing_metadata()
+
+
+@pytest.mark.parametrize(
+    ("language", "line"),
+    [
+        ("python", [sys.executable, servers.ROOT / "examples/python/segments.py"]),
+        ("rust", [servers.DOLMEN.with_name("examples") / "segments"]),
+    ],
+)
+def test_an_example_gets_past_a_dead_node(cluster, urls, language, line):
+    assert cluster.run_example(line, PYTHONPATH=str(PROTO)).endswith(f"_{language}\n")
