@@ -8,7 +8,8 @@ use dolmen_model::Instant;
 use dolmen_proto::{Change, Commit, HistoryFilter, ListChangesRequest, ListCommitsRequest, TableChanges};
 use dolmen_store::{Changes, CommitInfo, Counts, Event, Reader, Row, SYSTEM_SCHEMA, Table};
 
-use crate::edits::{self, Edit, Kind, Names, Point, datasource_of, name_of};
+use crate::edits::{self, Edit, Kind, datasource_of, name_of};
+use crate::selection::{Names, Point};
 
 const DATASOURCES_MAX: usize = 100;
 

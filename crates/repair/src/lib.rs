@@ -10,6 +10,7 @@ pub mod history;
 mod prune;
 mod relocate;
 mod running;
+mod selection;
 mod undo;
 
 use dolmen_druid::audit::{self, Subject};

@@ -10,8 +10,9 @@ use dolmen_proto::{PruneRequest, PruneResponse};
 use dolmen_store::{Query, Reader, Row, Transaction};
 use serde_json::json;
 
-use crate::edits::{check_past, is_of};
+use crate::edits::is_of;
 use crate::running::Running;
+use crate::selection::check_past;
 
 /// Prunes one kind of row, or only counts.
 pub async fn prune(transaction: &mut Transaction, request: &PruneRequest) -> Result<PruneResponse> {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use dolmen_proto::value::Kind;
 use dolmen_proto::{QueryRow, RunQueryRequest, RunQueryResponse, Value};
-use dolmen_raft::blocking;
 use dolmen_store::{Store, User};
 use pg_query::NodeEnum;
 
 use crate::error::Result;
+use crate::run::compute;
 use crate::session::{Outcome, Session, Settings, Shared};
 use crate::types::{Datum, text};
 
@@ -68,6 +68,6 @@ async fn run(store: &Store, user: &User, request: RunQueryRequest) -> Result<Run
         response.rows.push(QueryRow { values });
         Ok(true)
     };
-    blocking::run(|| results.fetch(take))?;
+    compute(false, || results.fetch(take))?;
     Ok(RunQueryResponse { columns: headings.into_iter().map(|heading| heading.name).collect(), ..response })
 }

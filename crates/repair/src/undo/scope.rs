@@ -10,8 +10,9 @@ use dolmen_model::layout::{self, TableLayout};
 use dolmen_proto::UndoRequest;
 use dolmen_store::{FeedPosition, Reader, Row, SYSTEM_SCHEMA, Table, Value};
 
-use crate::edits::{self, Edit, Kind, Names, Point, name_of};
+use crate::edits::{self, Edit, Kind, name_of};
 use crate::history::is_bookkeeping;
+use crate::selection::{Names, Point};
 
 const NEW_SEGMENTS: &str = "new-segments";
 const USERS: &str = "users";

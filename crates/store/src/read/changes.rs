@@ -219,7 +219,12 @@ impl Changes {
         }
         let pieces = record.stage.filter(|_| self.samples).map_or(0, |stage| stage.pieces);
         let stride = pieces.div_ceil(PIECES_SAMPLED).max(1);
-        let counts = record.counts.iter().map(|(&id, &counts)| Ok((self.table(id)?.clone(), counts)));
+        // Definitions are not rows to anyone who reads this, and are never in a piece.
+        let counts = record
+            .counts
+            .iter()
+            .filter(|(id, _)| **id != system::TABLES.id)
+            .map(|(&id, &counts)| Ok((self.table(id)?.clone(), counts)));
         let info = CommitInfo {
             revision: record.revision,
             time_ms: record.time_ms,
