@@ -3,12 +3,14 @@
 use dolmen_client::{Code, Error};
 
 /// What an error about something that does not exist starts with, and the command that lists those.
-const LISTS: [(&str, &str); 13] = [
+const LISTS: [(&str, &str); 15] = [
     ("datasource", "segment datasources"),
     ("segment", "segment list --all --datasource NAME"),
     ("a compaction supervisor", "compaction list"),
     ("template", "compaction template list"),
     ("a live supervisor", "supervisor list"),
+    ("a row of offsets", "offsets list"),
+    ("an ingestion", "iceberg ingestion list"),
     ("task", "task list --finished"),
     ("lock", "lock list"),
     ("config", "config list"),
@@ -30,8 +32,9 @@ pub fn after(error: &Error) -> Option<String> {
             "Check DOLMEN_TOKEN. An admin can make a new one with `dolmen user rotate NAME`.".into()
         }
         Code::PermissionDenied => "An admin can change that with `dolmen user set-role`.".into(),
-        Code::Unavailable => {
-            "Check DOLMEN_ENDPOINTS. `dolmen cluster status --local` shows what a node without a majority knows.".into()
+        Code::Unavailable if status.message().starts_with("no answer") => "Check DOLMEN_ENDPOINTS.".into(),
+        Code::Unavailable if status.message().contains("majority") => {
+            "`dolmen cluster status --local` shows which nodes answer. If a majority is gone for good, see `dolmen cluster rebuild --help`.".into()
         }
         _ => return None,
     })

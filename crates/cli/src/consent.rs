@@ -78,7 +78,8 @@ impl Consent {
         request: &R,
         deed: impl FnOnce(&R::Response) -> String,
     ) -> anyhow::Result<bool> {
-        if !self.wants_preview() {
+        // A write that is sent again may have happened, and its dry run would then tell of a second one.
+        if !self.wants_preview() || session.request_id.is_some() && !self.dry_run {
             return Ok(true);
         }
         let mut rehearsal = request.clone();
@@ -136,7 +137,7 @@ impl Consent {
         request.apply(preview.as_ref());
         let mut response = session.send(request).await?;
         note(&mut response).await;
-        if is_for_people {
+        if is_for_people && preview.is_none_or(|shown| R::extent(&shown) != R::extent(&response)) {
             R::print(&response)?;
         }
         let revision = serde_json::to_value(&response)?["revision"].take();

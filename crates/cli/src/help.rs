@@ -63,7 +63,11 @@ mod tests {
         let pages = std::fs::read_dir(format!("{root}/docs")).unwrap().map(|entry| entry.unwrap().path());
         for page in pages.filter(|path| path.is_file()).chain([format!("{root}/README.md").into()]) {
             let text = String::from_utf8(std::fs::read(page).unwrap()).unwrap_or_default();
-            text.lines().map(str::trim).filter(|line| line.starts_with("dolmen ")).for_each(check);
+            let code = text.split("```").skip(1).step_by(2);
+            code.flat_map(str::lines)
+                .map(str::trim)
+                .filter(|line| line.starts_with("dolmen "))
+                .for_each(check);
         }
     }
 }

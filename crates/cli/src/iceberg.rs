@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::consent::{Consent, TERMINATE};
+use crate::druid::Datasource;
 use crate::output::{self, Format, count};
 use crate::session::Reason;
 use crate::{Session, Verb, files, when};
@@ -54,10 +55,7 @@ pub enum Ingestion {
         reason: Reason,
     },
     /// List ingestions, how far each has come, and what holds it up.
-    List {
-        /// Only this datasource's.
-        datasource: Option<String>,
-    },
+    List(Datasource),
     /// Start no more tasks. One that is running goes on.
     Suspend(Named),
     /// Start tasks again, and retry a failed one now.
@@ -118,11 +116,8 @@ impl Verb for Ingestion {
                     })
                     .await
             }
-            Ingestion::List { datasource } => {
-                let request = ListIngestionsRequest {
-                    datasource: datasource.unwrap_or_default(),
-                    ..Default::default()
-                };
+            Ingestion::List(datasource) => {
+                let request = ListIngestionsRequest { datasource: datasource.name(), ..Default::default() };
                 session
                     .list(
                         request,

@@ -54,7 +54,7 @@ pub struct Session {
     local: bool,
     /// Make a write only if none with this id has been made in the last minutes.
     #[arg(long, global = true, value_name = "ID")]
-    request_id: Option<String>,
+    pub request_id: Option<String>,
     /// How to print the result.
     #[arg(short, long, global = true, default_value = "table")]
     pub output: Format,
@@ -127,8 +127,9 @@ impl Session {
         *request.request_id() = self.request_id.as_deref().map(request_id);
         waiting(self.client()?.write(request)).await.map_err(|error| match &error {
             Error::MayHaveHappened { request_id: Some(RequestId { id, deadline_ms, .. }), .. } => {
-                let advice =
+                let mut advice =
                     format!("to settle it, run the command again within 15 minutes, with --request-id {id}@{deadline_ms}");
+                advice.extend(crate::when::NOW.get().map(|now| format!(", and with each age as the time that it was at {now}")));
                 anyhow::Error::new(error).context(advice)
             }
             _ => error.into(),

@@ -37,6 +37,8 @@ pub enum User {
     Rotate {
         /// The user's name.
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Remove a user, and end their SQL sessions.
     #[command(alias = "delete")]
@@ -69,9 +71,14 @@ impl Verb for User {
                     .await?;
                 show_token(&name)
             }
-            User::Rotate { name } => {
+            User::Rotate { name, consent } => {
                 let request =
                     ChangeUserRequest { name: name.clone(), token: token.clone(), ..Default::default() };
+                let deed =
+                    format!("end the sessions of {name}, and lock them out until they have the new token");
+                if !consent.rehearse(session, &request, |_| deed).await? {
+                    return Ok(());
+                }
                 // An admin who replaces their own token has no other way to learn it.
                 let sent = session.send(request).await;
                 let is_in_doubt = |error: &anyhow::Error| {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -50,23 +51,33 @@ pub fn field(when: Option<When>) -> String {
     when.map(|when| when.to_string()).unwrap_or_default()
 }
 
-/// Reads `2027-01-31 10:00`, `now`, `today`, `yesterday`, an age such as `30m` or `2h ago`, or `in 30d`. All is in UTC
-/// unless it has an offset.
+/// What ages are counted from, once one has been read.
+pub static NOW: OnceLock<Instant> = OnceLock::new();
+
+fn now() -> Instant {
+    *NOW.get_or_init(system_time)
+}
+
+/// Reads `2027-01-31 10:00`, today's `10:00`, `now`, `today`, `yesterday`, an age such as `30m` or `2h ago`, or
+/// `in 30d`. All is in UTC unless it has an offset.
 pub fn time(text: &str) -> anyhow::Result<Instant> {
-    let (text, now) = (text.trim(), system_time().millis());
+    let text = text.trim();
     let millis =
         |text: &str| Some(duration(text).ok()?.as_millis().min(Instant::MAX.millis() as u128) as i64);
-    let relative = match text {
-        "now" => Some(now),
-        "today" => Some(now - now % DAY_MS),
-        "yesterday" => Some(now - now % DAY_MS - DAY_MS),
-        _ if let Some(ahead) = text.strip_prefix("in ") => millis(ahead).map(|ahead| now + ahead),
-        _ => millis(text.trim_end_matches("ago")).map(|age| now - age),
+    let from_now = |offset_ms: i64| Instant::from_millis(now().millis() + offset_ms);
+    let today = || -now().millis() % DAY_MS;
+    let written =
+        |text: &str| text.trim_end_matches("UTC").replacen(' ', "T", 1).replace(' ', "").parse().ok();
+    let time = match text {
+        // A bare number is more likely an age that lacks its unit than a year.
+        _ if text.parse::<u64>().is_ok() => None,
+        "now" => Some(now()),
+        "today" => Some(from_now(today())),
+        "yesterday" => Some(from_now(today() - DAY_MS)),
+        _ if text.get(2..3) == Some(":") => written(&format!("{:.10} {text}", now().to_string())),
+        _ if let Some(ahead) = text.strip_prefix("in ") => millis(ahead).map(from_now),
+        _ => millis(text.trim_end_matches("ago")).map(|age| from_now(-age)).or_else(|| written(text)),
     };
-    // A number that is no year is most likely an age that lacks its unit.
-    let is_slip = text.len() != 4 && text.parse::<u64>().is_ok();
-    let written = || text.trim_end_matches("UTC").replacen(' ', "T", 1).replace(' ', "").parse().ok();
-    let time = relative.map(Instant::from_millis).or_else(written).filter(|_| !is_slip);
     time.context("expected a time such as '2027-01-31 10:00', or an age such as 30d")
 }
 
@@ -89,8 +100,11 @@ pub fn interval(text: &str) -> anyhow::Result<String> {
     let interval = match (text.split_once('/'), unit) {
         _ if let Ok(interval) = text.parse() => interval,
         (Some((start, end)), _) => Interval::new(time(start)?, time(end)?)?,
-        (None, Some(unit)) => Interval::new(time(text)?, time(text)?.plus(unit.parse::<Period>()?))?,
-        (None, None) if duration(text).is_ok() => Interval::new(time(text)?, system_time())?,
+        (None, Some(unit)) => {
+            let start: Instant = text.parse().or_else(|_| time(text))?;
+            Interval::new(start, start.plus(unit.parse::<Period>()?))?
+        }
+        (None, None) if duration(text).is_ok() => Interval::new(time(text)?, now())?,
         (None, None) => {
             anyhow::bail!("expected START/END, a day or a month such as 2027-01, or an age such as 7d")
         }
@@ -148,7 +162,11 @@ mod tests {
         assert!(
             time("2h ago").unwrap() < time("90m").unwrap() && time("90m").unwrap() < time("now").unwrap()
         );
-        assert!(time("30").is_err() && "soon".parse::<When>().is_err());
+        assert!(
+            time("3600").is_err()
+                && time("today").unwrap() == time("00:00").unwrap()
+                && "soon".parse::<When>().is_err()
+        );
         assert!(
             time("yesterday").unwrap() < time("today").unwrap()
                 && time("now").unwrap() < time("in 1h").unwrap()

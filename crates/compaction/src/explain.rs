@@ -99,7 +99,7 @@ fn done(plan: &Plan, interval: Interval) -> String {
 }
 
 /// Says what a job that could start is waiting for.
-fn obstacle(reader: &Reader, supervisor: &Supervisor) -> Result<String> {
+pub(crate) fn obstacle(reader: &Reader, supervisor: &Supervisor) -> Result<String> {
     if supervisor.status.is_suspended {
         return Ok("the supervisor is suspended".into());
     }

@@ -7,8 +7,8 @@ use dolmen_proto::{PlanCompactionRequest, PlanDetail, PlanOutline, PlannedJob, S
 use dolmen_store::Reader;
 
 use crate::planning::{last_end, with_whole_plan};
-use crate::settings;
 use crate::supervisors::invalid;
+use crate::{druid, settings};
 
 /// Plans a spec over its datasource's stored segments.
 pub fn plan(
@@ -21,7 +21,9 @@ pub fn plan(
     context.templates.extend(request.templates.iter().map(|it| (it.id.clone(), it.payload.to_vec())));
     let spec = Spec::parse(&request.spec, &context).map_err(invalid)?;
     let end = last_end(reader, spec.data_source())?;
-    let describe = |plan: &Plan, warnings| {
+    let rival = druid::rival(reader, spec.data_source())?;
+    let describe = |plan: &Plan, mut warnings: Vec<String>| {
+        warnings.extend(rival);
         let jobs = Vec::from_iter(plan.jobs.iter().map(|job| Ok(describe_job(job, request.detail()))));
         Ok((outline(&spec, plan, end.is_some(), warnings)?, Box::new(jobs.into_iter()) as Listing<_>))
     };

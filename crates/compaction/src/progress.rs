@@ -11,7 +11,7 @@ use crate::jobs::Job;
 use crate::planning::last_end;
 use crate::supervisors::{self, Supervisor};
 use crate::tables::{self, JOBS};
-use crate::{preview, settings, skips};
+use crate::{explain, preview, settings, skips};
 
 /// Returns a supervisor's tiers and its backlog.
 pub fn progress(
@@ -39,6 +39,7 @@ pub fn progress(
             .map(|(_, it)| it.bytes)
     };
     Ok(GetCompactionProgressResponse {
+        obstacle: explain::obstacle(reader, &supervisor)?,
         state: supervisor.status.state,
         tiers: tiers.iter().map(|tier| preview::describe_tier(tier, sizes(tier.range))).collect(),
         backlog: merged(items),

@@ -10,11 +10,12 @@ use dolmen_proto::{
     ListRuleHistoryRequest, ListRulesRequest, MatchRuleRequest, MatchRuleResponse, RuleSet, SetRulesRequest,
     SetRulesResponse,
 };
+use dolmen_raft::blocking;
 use dolmen_store::{Direction, Query, Reader, Row, Table, Transaction};
 use serde_json::value::RawValue;
 
 use crate::audit::{self, Subject};
-use crate::segments::interval_of;
+use crate::segments::{chunks, datasource_names, interval_of, of_datasource};
 use crate::tables::{self, matching};
 use crate::{Error, Listing, Result, input};
 
@@ -43,10 +44,12 @@ pub async fn set(transaction: &mut Transaction, request: &SetRulesRequest) -> Re
     let now = input::now(transaction);
     let current = transaction.scan_guarded(&newest_first(Query::new(&table), datasource)).await?.next();
     let current = current.transpose()?.map(rule_set).transpose()?;
+    let reader = transaction.reader().await?;
+    let dropped = blocking::run(|| dropped_by(&reader, datasource, &rules, now))?;
     if let Some(current) =
         current.as_ref().filter(|it| Rules::parse(&it.payload).is_ok_and(|stored| stored == rules))
     {
-        return Ok(SetRulesResponse { version: current.version.clone(), ..Default::default() });
+        return Ok(SetRulesResponse { version: current.version.clone(), dropped, ..Default::default() });
     }
     let defaults = Query::new(&table).equals("datasource", DEFAULT_DATA_SOURCE);
     if datasource != DEFAULT_DATA_SOURCE && transaction.scan_guarded(&defaults).await?.next().is_none() {
@@ -68,7 +71,42 @@ pub async fn set(transaction: &mut Transaction, request: &SetRulesRequest) -> Re
         &request.payload,
     )
     .await?;
-    Ok(SetRulesResponse { version: version.to_string(), changed: true, ..Default::default() })
+    Ok(SetRulesResponse { version: version.to_string(), changed: true, dropped, revision: 0 })
+}
+
+/// Counts the used segments that would be dropped if a datasource had these rules.
+fn dropped_by(reader: &Reader, datasource: &str, rules: &Rules, now: Instant) -> Result<u64> {
+    let Some(table) = tables::find(reader, &SEGMENTS)? else { return Ok(0) };
+    let of = |owner: &str| -> Result<Rules> {
+        let stored =
+            || current(reader, owner).map(|it| it.and_then(|it| Rules::parse(&it).ok()).unwrap_or_default());
+        if owner == datasource { Ok(rules.clone()) } else { stored() }
+    };
+    let names = match datasource {
+        DEFAULT_DATA_SOURCE => datasource_names(reader, &table).collect::<Result<_>>()?,
+        _ => vec![datasource.to_owned()],
+    };
+    let mut dropped = 0;
+    for name in names {
+        let chain = Rules([of(&name)?.0, of(DEFAULT_DATA_SOURCE)?.0].concat());
+        let drops = |index: usize| chain.0[index].action == Action::Drop;
+        if (0..chain.0.len()).any(drops) {
+            let used = chunks(reader, of_datasource(&table, &name, true), Interval::ETERNITY)?.into_iter();
+            dropped += used
+                .filter(|&(it, _)| chain.first_match(it, now).is_some_and(drops))
+                .map(|(_, count)| count)
+                .sum::<u64>();
+        }
+    }
+    Ok(dropped)
+}
+
+/// Returns the payload of a datasource's own rules, if it has any.
+fn current(reader: &Reader, owner: &str) -> Result<Option<Bytes>> {
+    let newest = tables::list(reader, &RULES, |query| newest_first(query, owner), rule_set)?.next();
+    // Druid stores these when it finds none.
+    let default = || (owner == DEFAULT_DATA_SOURCE).then(|| Bytes::from_static(DEFAULT_PAYLOAD));
+    Ok(newest.transpose()?.map(|it| it.payload).or_else(default))
 }
 
 async fn insert(
@@ -113,13 +151,7 @@ pub fn find_match(reader: &Reader, request: &MatchRuleRequest, now: Instant) -> 
     let (datasource, interval) = subject(reader, request)?;
     let now = input::parsed(&request.now)?.unwrap_or(now);
     for owner in [&datasource, DEFAULT_DATA_SOURCE] {
-        let payload = match tables::list(reader, &RULES, |query| newest_first(query, owner), rule_set)?.next()
-        {
-            Some(current) => current?.payload,
-            // Druid stores these when it finds none.
-            None if owner == DEFAULT_DATA_SOURCE => Bytes::from_static(DEFAULT_PAYLOAD),
-            None => continue,
-        };
+        let Some(payload) = current(reader, owner)? else { continue };
         let unreadable = |cause: String| Error::stored(format!("the rules of {owner}"), cause);
         let rules = Rules::parse(&payload).map_err(|error| unreadable(error.to_string()))?;
         let Some(index) = rules.first_match(interval, now) else { continue };

@@ -168,6 +168,9 @@ async fn progress(session: &Session, datasource: String) -> anyhow::Result<()> {
         return output::json(&progress);
     }
     output::line(&format!("The supervisor is {}.", progress.state))?;
+    if progress.backlog.iter().any(|it| it.state == "waiting") {
+        output::line(&format!("If a job waits, that is because {}.", progress.obstacle))?;
+    }
     preview::print_tiers(&progress.tiers)?;
     output::line("")?;
     output::line("Left to do, or skipped:")?;

@@ -69,6 +69,7 @@ impl Preview {
 /// Shows what submitting a spec would start, and returns whether that is to go ahead.
 pub async fn confirm(session: &Session, spec: Bytes, consent: &Consent) -> anyhow::Result<bool> {
     let (outline, jobs) = in_cluster(session, PlanCompactionRequest { spec, ..Default::default() }).await?;
+    warn(&outline);
     if session.output == Format::Table {
         print_tiers(&outline.tiers)?;
     }
@@ -140,11 +141,20 @@ impl<I: Iterator<Item: Serialize>> Serialize for OneByOne<I> {
     }
 }
 
-/// Returns an item's fields, and its `bytes` again as a `size` for people.
+/// Returns an item's fields for people: its `bytes` again as a `size`, and its `interval` without the ends of eternity.
 pub fn sized(item: impl Serialize) -> Value {
     let mut fields = json!(item);
     fields["size"] = DecimalBytes(fields["bytes"].as_u64().unwrap_or_default()).to_string().into();
+    let interval = fields["interval"].as_str().unwrap_or_default().to_owned();
+    fields["interval"] = [Instant::MIN, Instant::MAX]
+        .iter()
+        .fold(interval, |text, end| text.replace(&end.to_string(), "…"))
+        .into();
     fields
+}
+
+fn warn(outline: &PlanOutline) {
+    outline.warnings.iter().for_each(|warning| eprintln!("warning: {}", output::printable(warning)));
 }
 
 pub fn print_tiers(tiers: &[Tier]) -> anyhow::Result<()> {
@@ -164,7 +174,7 @@ fn print(
         outline: &'a PlanOutline,
     }
 
-    outline.warnings.iter().for_each(|warning| eprintln!("warning: {}", output::printable(warning)));
+    warn(outline);
     if format == Format::Json {
         return output::json(&Report { jobs: OneByOne(RefCell::new(jobs)), outline });
     }

@@ -11,6 +11,10 @@ pub mod supervisor;
 pub mod task;
 
 use clap::Args;
+use dolmen_proto::{ListSegmentsRequest, SegmentState};
+use futures::TryStreamExt;
+
+use crate::{Session, output};
 
 /// Narrows a list to one datasource.
 #[derive(Args)]
@@ -38,4 +42,21 @@ impl Limit {
     pub fn count(self) -> u64 {
         self.limit.unwrap_or_default()
     }
+}
+
+/// Warns of a datasource's name that is most likely mistyped. An empty one stands for all.
+pub async fn warn_if_unknown(session: &Session, datasource: &str) -> anyhow::Result<()> {
+    if datasource.is_empty() {
+        return Ok(());
+    }
+    let (datasource, state) = (datasource.to_owned(), SegmentState::Any.into());
+    let request =
+        ListSegmentsRequest { datasource, state, limit: 1, omit_payloads: true, ..Default::default() };
+    if session.stream(request.clone())?.try_next().await?.is_none() {
+        let name = output::printable(&request.datasource);
+        eprintln!(
+            "warning: datasource {name} has no segments; `dolmen segment datasources` lists those that do"
+        );
+    }
+    Ok(())
 }

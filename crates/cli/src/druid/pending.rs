@@ -53,7 +53,7 @@ pub enum Pending {
         #[arg(long, value_name = "ID", group = "which")]
         allocator: Option<String>,
         /// Those older than this age, such as 7d, or than this time.
-        #[arg(long = "older-than", visible_alias = "before", value_name = "TIME", group = "which")]
+        #[arg(long = "older-than", visible_alias = "before", value_name = "TIME", group = "which", value_parser = crate::when::time_field)]
         before: Option<String>,
         #[command(flatten)]
         consent: Consent,

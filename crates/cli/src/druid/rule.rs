@@ -5,18 +5,16 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use dolmen_proto::*;
 
-use super::Limit;
+use super::{Datasource, Limit};
 use crate::consent::Consent;
+use crate::output::count;
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
 #[derive(Subcommand)]
 pub enum Rule {
-    /// List the current rules of each datasource.
-    List {
-        /// Only this datasource's. `_default` has the rules that follow every datasource's own.
-        datasource: Option<String>,
-    },
+    /// List the current rules of each datasource. Those of `_default` follow every datasource's own.
+    List(Datasource),
     /// Set a datasource's rules.
     Set {
         /// The datasource, or `_default`.
@@ -52,25 +50,12 @@ pub enum Rule {
     },
 }
 
-/// Says which of some rules make Druid stop serving segments.
-fn dropping(rules: &[u8]) -> String {
-    let rules: Vec<serde_json::Value> = serde_json::from_slice(rules).unwrap_or_default();
-    let drops = rules.iter().filter(|rule| rule["type"].as_str().is_some_and(|it| it.starts_with("drop")));
-    match Vec::from_iter(drops.map(ToString::to_string)).join(", ") {
-        none if none.is_empty() => "none of the new ones drops segments".into(),
-        drops => format!("Druid would drop the segments that reach {drops}"),
-    }
-}
-
 impl Verb for Rule {
     async fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
-            Rule::List { datasource } => {
+            Rule::List(datasource) => {
                 session
-                    .list(
-                        ListRulesRequest { datasource: datasource.unwrap_or_default(), ..Default::default() },
-                        &[],
-                    )
+                    .list(ListRulesRequest { datasource: datasource.name(), ..Default::default() }, &[])
                     .await
             }
             Rule::Set { datasource, file, reason, consent } => {
@@ -80,9 +65,11 @@ impl Verb for Rule {
                     audit: reason.info(),
                     request_id: None,
                 };
-                let object =
-                    format!("the rules of {}, and {}", request.datasource, dropping(&request.payload));
-                if !consent.rehearse(session, &request, |_| format!("replace {object}")).await? {
+                let effect = |it: &SetRulesResponse| {
+                    let dropped = count(it.dropped, "used segment");
+                    format!("set rules for {} under which Druid would drop {dropped}", request.datasource)
+                };
+                if !consent.rehearse(session, &request, effect).await? {
                     return Ok(());
                 }
                 let sentence = |it: &SetRulesResponse| match it.changed {

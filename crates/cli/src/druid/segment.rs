@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::{ArgGroup, Args, Subcommand};
 use dolmen_proto::*;
+use serde::Serialize;
 
 use super::offsets::Swap;
-use super::{Datasource, Limit};
+use super::{Datasource, Limit, warn_if_unknown};
 use crate::consent::{Consent, DELETE};
 use crate::output::{self, Format, count};
 use crate::segment_file::{self, Entry};
@@ -71,9 +72,9 @@ pub enum Segment {
     /// Mark segments as used. Those that would be overshadowed are left alone, unless one id is given.
     MarkUsed(Selection),
     /// Mark segments as unused. Druid then stops serving them.
-    MarkUnused(Removal),
+    MarkUnused(Selection),
     /// Delete the rows of unused segments. Their files stay in deep storage.
-    Delete(Removal),
+    Delete(Selection),
     /// Rewrite where segments' files are said to be, after deep storage has moved. It moves no file.
     Relocate(crate::repair::Relocate),
     /// List the schemas that were published with segments.
@@ -174,21 +175,28 @@ pub struct Selection {
     versions: Vec<String>,
     #[command(flatten)]
     reason: Reason,
-}
-
-#[derive(Args)]
-pub struct Removal {
-    #[command(flatten)]
-    selection: Selection,
     #[command(flatten)]
     consent: Consent,
 }
 
 impl Selection {
-    fn split(self) -> (Option<SegmentSelection>, Option<AuditInfo>) {
-        let Selection { ids, datasource, interval, all, versions, reason } = self;
+    /// Makes a write of the selected segments.
+    async fn change<R: WriteRequest<Response: Serialize>>(
+        self,
+        session: &Session,
+        request: impl FnOnce(Option<SegmentSelection>, Option<AuditInfo>) -> R,
+        verb: [&str; 2],
+        object: impl Fn(&R::Response) -> String,
+    ) -> anyhow::Result<()> {
+        let Selection { ids, datasource, interval, all, versions, reason, consent } = self;
+        let places = [("of", &datasource), ("in", &interval)].into_iter();
+        let place: String =
+            places.filter_map(|(word, it)| Some(format!(" {word} {}", it.as_ref()?))).collect();
         let (datasource, interval) = (datasource.unwrap_or_default(), interval.unwrap_or_default());
-        (Some(SegmentSelection { datasource, ids, interval, all, versions }), reason.info())
+        warn_if_unknown(session, &datasource).await?;
+        let request =
+            request(Some(SegmentSelection { datasource, ids, interval, all, versions }), reason.info());
+        consent.remove(session, request, verb, |response| object(response) + &place).await
     }
 }
 
@@ -230,7 +238,9 @@ impl Verb for Segment {
         let request_id = None;
         match self {
             Segment::List(list) => {
-                session.list(list.into_request(session.output), &["id", "used", "created_date"]).await
+                let request = list.into_request(session.output);
+                warn_if_unknown(session, &request.datasource).await?;
+                session.list(request, &["id", "used", "created_date"]).await
             }
             Segment::Get { id } => {
                 session.show(&session.read(GetSegmentRequest { id, ..Default::default() }).await?.segment)
@@ -270,22 +280,23 @@ impl Verb for Segment {
                     ReplaceSegmentsRequest { segments: segments.read()?, task_id: task, request_id };
                 session.write(request, |it| published(&it.inserted)).await
             }
-            Segment::MarkUsed(selection) => {
-                let (selection, audit) = selection.split();
-                let request = MarkSegmentsUsedRequest { selection, audit, request_id };
-                session.write(request, |it| format!("Marked {} as used.", count(it.count, "segment"))).await
+            Segment::MarkUsed(it) => {
+                let request = |selection, audit| MarkSegmentsUsedRequest { selection, audit, request_id };
+                it.change(session, request, ["mark as used", "Marked as used"], |it| {
+                    count(it.count, "segment")
+                })
+                .await
             }
-            Segment::MarkUnused(Removal { selection, consent }) => {
-                let (selection, audit) = selection.split();
-                let request = MarkSegmentsUnusedRequest { selection, audit, request_id };
-                let object =
-                    |it: &MarkSegmentsUnusedResponse| format!("{} as unused", count(it.count, "segment"));
-                consent.remove(session, request, ["mark", "Marked"], object).await
+            Segment::MarkUnused(it) => {
+                let request = |selection, audit| MarkSegmentsUnusedRequest { selection, audit, request_id };
+                it.change(session, request, ["mark as unused", "Marked as unused"], |it| {
+                    count(it.count, "segment")
+                })
+                .await
             }
-            Segment::Delete(Removal { selection, consent }) => {
-                let (selection, audit) = selection.split();
-                let request = DeleteSegmentsRequest { selection, audit, request_id };
-                consent.remove(session, request, DELETE, |it| count(it.count, "unused segment")).await
+            Segment::Delete(it) => {
+                let request = |selection, audit| DeleteSegmentsRequest { selection, audit, request_id };
+                it.change(session, request, DELETE, |it| count(it.count, "unused segment")).await
             }
             Segment::Schemas(datasource) => {
                 session

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Subcommand};
 use dolmen_proto::*;
+use futures::TryStreamExt;
+use serde_json::json;
 
 use super::{Datasource, Limit};
 use crate::consent::{Consent, DELETE};
-use crate::output::Format;
+use crate::output::{self, Format};
 use crate::session::Reason;
 use crate::{Session, Verb, files};
 
@@ -80,7 +82,16 @@ impl Verb for Task {
                     limit: limit.count(),
                     ..Default::default()
                 };
-                session.list(request, &["id", "datasource", "type", "created_date"]).await
+                if session.output == Format::Json {
+                    return session.list(request, &[]).await;
+                }
+                let line = |task: dolmen_proto::Task| {
+                    let mut fields = json!(task);
+                    fields["status"] = fields["status"].get("status").cloned().unwrap_or_default();
+                    fields
+                };
+                let columns = ["id", "datasource", "type", "status", "created_date"];
+                output::list(session.output, session.stream(request)?.map_ok(line), &columns).await
             }
             Task::Get { id } => {
                 session.show(&session.read(GetTaskRequest { id, ..Default::default() }).await?.task)

@@ -98,7 +98,7 @@ fn in_state(
 }
 
 /// Finds each name with one look-up, however many segments it has.
-fn datasource_names(reader: &Reader, table: &Arc<Table>) -> Listing<String> {
+pub(crate) fn datasource_names(reader: &Reader, table: &Arc<Table>) -> Listing<String> {
     let (reader, all) = (reader.clone(), Query::new(table).ordered_by("datasource", Direction::Ascending));
     let mut next = Some(all.clone());
     let mut advance = move || {

@@ -13,11 +13,13 @@ use dolmen_model::{Instant, Interval, Segment, SegmentParser, find_conflict};
 use dolmen_store::{Query, Row, Table, Transaction, Value};
 use std::sync::Arc;
 
+pub(crate) use self::list::datasource_names;
 pub use self::list::{get, list, list_datasources};
 pub use self::mark::{delete, mark_unused, mark_used};
 pub use self::overlap::interval_of;
 pub use self::publish::{append, publish, replace};
 pub use self::states::{list_indexing_states, list_schemas, put_indexing_state};
+pub(crate) use self::timeline::chunks;
 pub use self::timeline::timeline;
 use crate::{Error, Result, input};
 

@@ -70,7 +70,7 @@ impl Scale {
 }
 
 /// Returns at least the chunks that overlap an interval. A row whose times cannot be read overlaps all.
-fn chunks(reader: &Reader, base: Query, interval: Interval) -> Result<Chunks> {
+pub(crate) fn chunks(reader: &Reader, base: Query, interval: Interval) -> Result<Chunks> {
     let mut chunks = Vec::new();
     for query in overlap::candidates(reader, base, interval)? {
         reader.tally(&query, ["start", "end"], |[start, end], segments| {
