@@ -81,7 +81,8 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	$(CACHE)/cargo-deny-0.19.0/bin/cargo-deny --locked check licenses sources
 	shellcheck scripts/* deploy/postinst .ci/run
-	$(PYTHON)/ruff check --no-cache --config tests/ruff.toml tests examples
+	$(PYTHON)/ruff check --no-cache tests
+	$(PYTHON)/ruff check --no-cache --config tests/ruff.toml examples
 	$(PYTHON)/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples/python
 	npm run --silent --prefix crates/console lint
 	cd tests/chaos/checker && test -z "$$(gofmt -l .)" && go vet .

@@ -56,7 +56,7 @@ declare namespace Api {
   interface Tier { interval: string; granularity?: string; rules: string[]; fingerprint: string; jobs: number; bytes: number }
   interface GetCompactionProgressRequest { datasource: string; consistency: Consistency }
   interface Backlog { interval: string; state: string; reason: string; jobs: number; segments: number; bytes: number }
-  interface GetCompactionProgressResponse { state: string; tiers: Tier[]; backlog: Backlog[]; revision: number }
+  interface GetCompactionProgressResponse { state: string; tiers: Tier[]; backlog: Backlog[]; obstacle: string; revision: number }
   interface PlanCompactionRequest { spec: string; now: string; templates: Template[]; detail: PlanDetail; consistency: Consistency }
   interface PlannedJob { interval: string; tier: number; bytes: number; reason: string; destroys: string[]; slots: number; segment_count: number; segments: string[]; task: string }
   interface SkippedInterval { interval: string; reason: string }
@@ -197,7 +197,7 @@ declare namespace Api {
   interface RelocateSegmentsResponse { moved: number; elsewhere: number; unreadable: number; examples: Relocation[]; revision: number }
   interface RuleSet { datasource: string; version: string; payload: string }
   interface SetRulesRequest { datasource: string; payload: string; audit?: AuditInfo; request_id?: RequestId }
-  interface SetRulesResponse { version: string; changed: boolean; revision: number }
+  interface SetRulesResponse { version: string; changed: boolean; dropped: number; revision: number }
   interface ListRulesRequest { datasource: string; consistency: Consistency }
   interface ListRulesResponse { rule_sets: RuleSet[]; revision: number }
   interface ListRuleHistoryRequest { datasource: string; limit: number; consistency: Consistency }

@@ -141,8 +141,11 @@ def test_a_spec_is_previewed_as_it_is_typed_and_its_skips_are_explained(browser,
         text.fill(json.dumps(spec | {"defaultSegmentGranularity": "FORTNIGHT"}))
         expect(preview.get_by_role("alert")).to_contain_text("efaultSegmentGranularity")
         expect(button(page, "Submit…")).to_have_count(0)
-        text.fill(json.dumps(spec | {"inputSegmentSizeBytes": 2500}))
+        text.fill(json.dumps(spec | {"inputSegmentSizeBytes": 2500, "taskContext": {"share": 1.0}}))
         expect(preview.get_by_role("heading", name="1 job")).to_be_visible()
+        visit(page, "history")
+        visit(page, "compaction?datasource=shop&view=spec")
+        assert "2500" in text.input_value()
         assert "shop" not in cluster.run("compaction", "list")
 
         button(page, "Submit…").click()
@@ -152,6 +155,8 @@ def test_a_spec_is_previewed_as_it_is_typed_and_its_skips_are_explained(browser,
             "3000 bytes exceed the limit of 2500"
         )
         expect(page.get_by_role("region", name="Jobs")).to_contain_text("2020-02-01 to 2020-03-01")
+        visit(page, "compaction?datasource=shop&view=spec")
+        assert '"share": 1.0' in text.input_value()
         visit(page, "datasources?datasource=shop")
         expect(page.locator(".legend li")).to_have_text(["waiting", "skipped"])
 

@@ -51,7 +51,7 @@ class Worker:
         return sorted(id for segment in segments for id in json.loads(segment.payload)["loadSpec"]["ids"])
 
     def status(self):
-        return self.cluster.json("iceberg", "ingestion", "list", self.datasource)[0]
+        return self.cluster.json("iceberg", "ingestion", "list", "-d", self.datasource)[0]
 
     def submit(self, table, *flags, **fields):
         spec = json.dumps(task(table, self.datasource, **fields))

@@ -73,7 +73,7 @@ def getting_started(directory, samples, binary=servers.DOLMEN):
         reader.paste_exports("".join(next(printed) for _ in range(6)))
         assert "index_parallel" in reader.follow(page, "Load and look")
         before = reader.json("segment datasources --count")
-        assert re.search(r"Marked [1-9]", reader.follow(page, "Undo a mistake"))
+        assert re.search(r"Marked as unused [1-9]", reader.follow(page, "Undo a mistake"))
         assert reader.json("segment datasources --count") == before
         assert "waiting" in reader.follow(page, "Plan a cascade")
         yield reader

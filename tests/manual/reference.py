@@ -77,7 +77,8 @@ def cli():
             parts.append("It runs one node. See [configuration](configuration.md).\n")
             continue
         about, usage = re.sub(rf"{SHARED}\n(.+\n)+\n", "", without_help_flag(text)).split("\n\nUsage: ")
-        usage = re.sub(r"(?<=\S) {3,}", "  ", usage).replace("\n\n", "\n")
+        usage = re.sub(r"(?<=\S) {3,}", "  ", usage).replace("\n\n", "\n").replace("\n      --", "\n  --")
+        usage = re.sub(r"\n(Arguments|Options):|(?<=\w)=(?=\])", "", usage)
         parts.append(f"{about}.\n\n```text\n{usage}```\n")
     return "\n".join(parts)
 

@@ -38,24 +38,35 @@ def test_a_removal_is_previewed_and_only_a_yes_makes_it(node):
     publish(node, segment(1), segment(2), segment(3))
     node.run("offsets", "reset", "orders", "-", stdin='{"type": "object", "object": 1}')
     before, line = contents(node), "segment mark-unused -d orders -i 2020-01-01/2020-01-03"
-    assert node.run(*line.split(), "--dry-run") == "This would mark 2 segments as unused.\n"
-    assert "would delete the offsets of orders" in node.run("offsets", "delete", "orders", "--dry-run")
-    assert "dropForever" in node.run(
-        "rule", "set", "orders", "-", "--dry-run", stdin='[{"type": "dropForever"}]'
+    assert node.run(*line.split(), "--dry-run").startswith(
+        "This would mark as unused 2 segments of orders in 2020-01-01"
     )
+    assert "would delete the offsets of orders" in node.run("offsets", "delete", "orders", "--dry-run")
+    rules = json.dumps([{"type": "loadByInterval", "interval": "2020-01-03/2021"}, {"type": "dropForever"}])
+    for owner in ("orders", "_default"):
+        assert "drop 2 used segments" in node.run("rule", "set", owner, "-", "--dry-run", stdin=rules)
     spec = json.dumps({"type": "inline", "dataSource": "orders"})
     assert "give orders 2 jobs" in node.run("compaction", "submit", "-", "--dry-run", stdin=spec)
     node.refuses("does not exist", "offsets", "delete", "other", "--dry-run")
-    servers.assert_refused(on_a_terminal(node, line, b"\n"), "2 segments as unused. Go ahead?")
+    servers.assert_refused(on_a_terminal(node, line, b"\n"), "Go ahead?")
     assert (
         contents(node) == before and node.json("compaction", "list") == node.json("transaction", "list") == []
     )
-    assert servers.succeeded(on_a_terminal(node, line, b"y\n")) == "Marked 2 segments as unused.\n"
+    assert servers.succeeded(on_a_terminal(node, line, b"y\n")).startswith("Marked as unused 2 segments")
+
+
+def test_a_write_that_is_sent_again_on_a_terminal_gets_its_first_answer(node):
+    node.run("user", "add", "former", "--role", "read-only")
+    for _ in range(2):
+        assert "Removed" in servers.succeeded(
+            on_a_terminal(node, "user remove former --request-id a", b"y\n")
+        )
 
 
 def test_an_error_says_what_to_do_next(node):
     node.refuses("`dolmen segment datasources` lists", "segment", "timeline", "nothing")
     node.refuses("`dolmen compaction list` lists", "compaction", "progress", "nothing")
+    assert "evnts has no segments" in node.attempt("segment", "delete", "-d", "evnts", "--all").stderr
     node.refuses("Check DOLMEN_TOKEN", "table", "list", DOLMEN_TOKEN="the-token-of-nobody")
 
 
@@ -124,4 +135,5 @@ def test_a_large_commit_has_exact_counts_in_history(node):
         == [[("wide", 0, 11997)], [("wide", 11997, 3)]]
     )
     assert summary("--deletes")[1] == [("wide", 0, 3), ("small", 0, 1)]
+    assert "system.tables" not in node.run("history", "--limit", 3)
     assert [it["is_sampled"] for it in node.json("history", "--limit", 2)] == [True, True]

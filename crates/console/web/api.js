@@ -82,11 +82,12 @@ export async function fetchText(path, options) {
 export async function attempt(method, request, signal) {
   /** @type {(Response<M> & {error?: {code: string, message: string}})[]} */
   let messages;
+  const [node] = nodes;
   try {
     const text = await fetchText(`api/${method}`, { method: "POST", body: JSON.stringify(request), signal });
     messages = text.trimEnd().split("\n").map((line) => JSON.parse(line));
   } catch {
-    throw new Failure("Unknown", "the node does not answer");
+    throw new Failure("Unknown", `${node} does not answer`);
   }
   const error = messages.at(-1)?.error;
   if (error?.code === "Unauthenticated") {

@@ -7,6 +7,9 @@ import { badge, card, confirmation, dialog, failure, field, note, notice, restri
 
 const TYPING_PAUSE_MS = 300;
 
+/** @type {Map<string, string>} What has been typed over each spec and not submitted, for when the user comes back. */
+const drafts = new Map();
+
 /** @typedef {{spec: string, outline: Api.PlanOutline, jobs: Api.PlannedJob[]}} Plan */
 
 /**
@@ -36,18 +39,20 @@ export function tierTable(tiers, hasJobs = true) {
 }
 
 /** @param {Plan} plan */
-function losses({ jobs }) {
+function cautions({ outline, jobs }) {
   const destructive = jobs.filter((job) => job.destroys.length > 0);
   const kinds = [...new Set(destructive.flatMap((job) => job.destroys))].join("; ");
-  return destructive.length > 0 && notice("warning", `${count(destructive.length, "job")} would destroy detail for good: ${kinds}.`);
+  return [
+    ...outline.warnings.map((warning) => notice("warning", `Warning: ${warning}.`)),
+    destructive.length > 0 && notice("warning", `${count(destructive.length, "job")} would destroy detail for good: ${kinds}.`),
+  ];
 }
 
 /** @param {Plan} plan */
 function describe(plan) {
   const { outline, jobs } = plan;
   return [
-    ...outline.warnings.map((warning) => notice("warning", `Warning: ${warning}.`)),
-    losses(plan),
+    ...cautions(plan),
     tierTable(outline.tiers),
     outline.skipped.length > 0 && table(outline.skipped, [["Skipped", (it) => interval(it.interval)], ["Why", (it) => it.reason]]),
     h("h3", {}, count(jobs.length, "job")),
@@ -76,7 +81,7 @@ function submit(plan) {
   const { datasource } = plan.outline;
   dialog(`Submit the spec of ${datasource}`, () => [
     note(`It takes the place of any earlier spec of ${datasource}, and gives it ${count(plan.jobs.length, "job")}.`),
-    losses(plan),
+    ...cautions(plan),
     confirmation("Submit", async (audit) => {
       await write("SubmitCompaction", { spec: encoded(plan.spec), audit });
       return notice("good", "It is stored. ", link("See its progress.", "compaction", { datasource }));
@@ -89,7 +94,8 @@ function submit(plan) {
  * @param {import("./parts.js").Visit} visit
  */
 export function editor(spec, { user, signal }) {
-  const text = h("textarea", { rows: 32, spellcheck: "false", wrap: "off" }, spec);
+  const text = h("textarea", { rows: 32, spellcheck: "false", wrap: "off" }, drafts.get(spec) ?? spec);
+  const revert = h("button", { type: "button", hidden: text.value === spec }, "Discard changes");
   const [preview, actions] = [h("div", { class: "stack" }), h("div", { class: "actions" })];
   let isPlanning = false;
   // One plan at a time, since the node cannot drop one that it has begun. Only what has been previewed can be submitted.
@@ -118,11 +124,18 @@ export function editor(spec, { user, signal }) {
     preview.ariaBusy = "false";
   };
   let typing = 0;
-  text.addEventListener("input", () => {
+  const edited = () => {
+    drafts.set(spec, text.value);
+    revert.hidden = text.value === spec;
     fill(actions);
     clearTimeout(typing);
     typing = setTimeout(refresh, TYPING_PAUSE_MS);
+  };
+  text.addEventListener("input", edited);
+  revert.addEventListener("click", () => {
+    text.value = spec;
+    edited();
   });
   refresh();
-  return h("div", { class: "columns editor" }, h("div", { class: "card" }, field("Spec", text), actions), card("Preview", preview));
+  return h("div", { class: "columns editor" }, h("div", { class: "card" }, field("Spec", text), h("div", { class: "actions" }, actions, revert)), card("Preview", preview));
 }

@@ -73,14 +73,14 @@ export function encoded(text) {
 }
 
 /**
- * Parses JSON, and keeps each integer that is too large for a number as it was written. Returns undefined for other text.
+ * Parses JSON, and keeps as it was written each number that would come out differently. Returns undefined for other text.
  * @param {string} text
  * @returns {unknown}
  */
 export function json(text) {
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
   const exact = (_, value, context) =>
-    context && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
+    context && typeof value === "number" && String(value) !== context.source ? JSON.rawJSON(context.source) : value;
   try {
     return JSON.parse(text, exact);
   } catch {

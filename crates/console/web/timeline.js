@@ -242,5 +242,5 @@ export function timeline(asked, ...parameters) {
   ];
   it.load(asked);
   const buttons = controls.map(([name, onclick]) => h("button", { type: "button", onclick }, name));
-  return [it.element, h("div", { class: "actions" }, ...buttons, note("Drag to zoom, and click for segments. Keys: ← → + − 0 Enter, and Shift to pan."))];
+  return [it.element, h("div", { class: "actions" }, ...buttons, note("Drag to zoom, and click for segments. With the chart in focus: ← → + − 0 Enter, and Shift to pan."))];
 }

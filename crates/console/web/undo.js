@@ -18,7 +18,7 @@ function describe(preview) {
   return [
     table(tables, [
       ["Table", (it) => `${it.table}${it.recreated ? " (made again)" : ""}`],
-      ["#Come back", (it) => number(it.restored)],
+      ["#Restored", (it) => number(it.restored)],
       ["#Reverted", (it) => number(it.reverted)],
       ["#Removed", (it) => number(it.removed)],
       ["#Changed again", (it) => number(it.changed_again)],
@@ -27,7 +27,7 @@ function describe(preview) {
     preview.oldest_revision > 0 && note(`This reaches back to revision ${preview.oldest_revision}, of ${time(preview.oldest_time)} UTC.`),
     changedAgain.length > 0 && disclosure("Rows that have been changed again since", () => code(changedAgain.join("\n"))),
     killed > 0 && notice("warning", `${count(killed, "segment")} were deleted while unused, as by a kill, so their files may be gone.`),
-    revived > 0 && note(`${count(revived, "segment")} would come back. To see that their files are there, run `, command("storage check URL"), " afterwards."),
+    revived > 0 && note(`${count(revived, "segment")} would be revived. To see that their files are there, run `, command("storage check URL"), " afterwards."),
     ...preview.warnings.map((warning) => notice("warning", `Warning: ${warning}.`)),
   ];
 }
@@ -44,15 +44,17 @@ export function undo(title, scope) {
     const show = () => {
       const request = { ...scope, overwrite: overwrite.checked };
       fill(body, loaded(signal, () => read("Undo", request, signal), (preview) => {
+        const details = h("div", { class: "stack" }, ...describe(preview));
         option.hidden &&= preview.changed_again.length === 0;
         /** @param {{comment: string}} audit */
         const apply = async (audit) => {
           overwrite.disabled = true;
           const done = await write("Undo", { ...request, audit, apply: true, previewed: preview.revision });
+          details.hidden = option.hidden = true;
           const commit = link(`revision ${done.revision}`, "history", { revision: done.revision });
           return extent(done) ? notice("good", `Changed ${extent(done)}, at `, commit, ", which can be undone in turn.") : note("Nothing was changed.");
         };
-        return [...describe(preview), extent(preview) ? confirmation(`Change ${extent(preview)}`, apply) : note("There is nothing to change.")];
+        return [details, extent(preview) ? confirmation(`Change ${extent(preview)}`, apply) : note("There is nothing to change.")];
       }));
     };
     option.hidden = true;

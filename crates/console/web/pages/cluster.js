@@ -30,7 +30,7 @@ function lag(node, nodes) {
  */
 function* problemsOf({ leader, answered_by: asked, nodes, backup, is_disk_full: isFull, awaits_import: awaitsImport }) {
   if (leader === undefined) {
-    yield { tone: "bad", text: `Node ${asked} knows of no leader. Nothing can be read or written until a majority of the nodes is back.` };
+    yield { tone: "bad", text: `Node ${asked} knows of no leader. Nothing can be read or written until a majority of the nodes is back. If those are gone for good, see`, remedy: "cluster rebuild --help" };
   }
   if (isFull) {
     yield { tone: "bad", text: "Writes that add data are refused, as too few voters have room on their disks." };
@@ -157,7 +157,7 @@ export default function ({ signal }) {
   });
   return [
     heading("Cluster"), problemList(signal), summary,
-    h("div", { class: "columns" }, card("Throughput", throughput), card("Commit latency", latency)),
+    h("div", { class: "columns" }, card("Commits per second", throughput), card("Commit latency, in ms", latency)),
     card("Nodes", nodes),
   ];
 }

@@ -30,7 +30,7 @@ function suspend(datasource, suspended) {
  * @param {Api.GetCompactionProgressResponse} progress
  * @param {Api.User} user
  */
-function describe({ datasource, state, problems, submitted }, { tiers, backlog }, user) {
+function describe({ datasource, state, problems, submitted }, { tiers, backlog, obstacle }, user) {
   const [skipped, jobs] = [backlog.filter((it) => it.state === "skipped"), backlog.filter((it) => it.state !== "skipped")];
   /** @type {(figure: "jobs" | "segments" | "bytes", ...states: string[]) => number} */
   const total = (figure, ...states) => jobs.filter((it) => states.length === 0 || states.includes(it.state)).reduce((sum, it) => sum + it[figure], 0);
@@ -47,7 +47,7 @@ function describe({ datasource, state, problems, submitted }, { tiers, backlog }
     h("div", { class: "actions" }, restricted(user, "read-write", isSuspended ? "Resume…" : "Suspend…", () => suspend(datasource, !isSuspended))),
     card("Tiers", tierTable(tiers)),
     card("Skipped", table(skipped, [["Interval", (it) => interval(it.interval)], ["Why", (it) => it.reason]], "Nothing is skipped.")),
-    card("Jobs", table(jobs, [
+    card("Jobs", total("jobs", "waiting") > 0 && note(`If a job waits, that is because ${obstacle}.`), table(jobs, [
       ["Interval", (it) => link(interval(it.interval), "datasources", { datasource, interval: it.interval })],
       ["State", (it) => badge(it.state)],
       ["#Jobs", (it) => number(it.jobs)],
@@ -70,7 +70,7 @@ function one(datasource, { user, signal }) {
   return [
     heading(`Compaction of ${datasource}`, link("Edit the spec", "compaction", edit()), link("Timeline", "datasources", { datasource })),
     loaded(signal, load, ({ supervisor, progress }) =>
-      supervisor && progress ? describe(supervisor, progress, user) : [note("It has no supervisor. ", link("Write a spec.", "compaction", edit()))], REFRESH_MS),
+      supervisor && progress ? describe(supervisor, progress, user) : [note("It has no supervisor in Dolmen. ", link("Write a spec.", "compaction", edit()))], REFRESH_MS),
   ];
 }
 

@@ -62,7 +62,7 @@ function all(signal) {
       ["#Used segments", (it) => number(it.used ?? 0)],
       ["#Unused", (it) => number(it.unused ?? 0)],
       ["Compaction", ({ name }) => link(states.has(name) ? badge(states.get(name) ?? "") : "Set up", "compaction", { datasource: name })],
-    ], "No datasource has segments, or none has such a name."));
+    ], datasources.length > 0 ? "None has such a name." : "There are no segments yet. Connect Druid, or import its metadata."));
     search.addEventListener("input", show);
     show();
     return [h("div", { class: "fields" }, field("Find", search)), found];
