@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dolmen_model::layout::SEGMENTS;
-use dolmen_model::{Instant, Interval, Timeline};
+use dolmen_model::{Instant, Interval, SegmentParser, Timeline};
 use dolmen_proto::{
     Datasource, GetSegmentRequest, GetSegmentResponse, ListDatasourcesRequest, ListSegmentsRequest, Segment,
     SegmentState,
 };
 use dolmen_store::{Direction, Query, Reader, Row, Table};
 
-use super::{interval_of, of_datasource, overlap, parse_all};
+use super::{interval_of, of_datasource, overlap, parse};
 use crate::{Error, Listing, Result, input, tables};
 
 fn segment(row: &Row, omit_payload: bool) -> Result<Segment> {
@@ -54,8 +54,7 @@ pub fn list(reader: &Reader, request: &ListSegmentsRequest) -> Result<Listing<Se
     let (reader, request) = (reader.clone(), request.clone());
     let limit = input::limit(request.limit);
     let is_narrowed = !request.versions.is_empty() || !request.upgraded_from_segment_id.is_empty();
-    // To find the visible ones, all rows are held at once.
-    let reads_payloads = !request.omit_payloads && !is_narrowed && state != SegmentState::Visible;
+    let reads_payloads = !request.omit_payloads && !is_narrowed;
     let rows = names.into_iter().flat_map(move |name| {
         in_state(&reader, &table, &name, state, interval, reads_payloads)
             .unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
@@ -90,9 +89,15 @@ fn in_state(
         SegmentState::Unused => overlapping(false),
         SegmentState::Any => Ok(Box::new(overlapping(true)?.chain(overlapping(false)?))),
         SegmentState::Visible => {
-            let rows = overlapping(true)?.collect::<Result<Vec<Row>>>()?;
-            let visible = Timeline::new(&parse_all(&rows)?).visible_in(interval);
-            Ok(Box::new(visible.into_iter().map(move |position| Ok(rows[position].clone()))))
+            // A row is many times the size of its parsed segment, so the rows are read twice rather than held.
+            let rows = overlap::list(reader, of_datasource(table, name, true).with_payloads(), interval)?;
+            let mut parser = SegmentParser::default();
+            let segments = rows.map(|row| parse(&mut parser, &row?)).collect::<Result<Vec<_>>>()?;
+            let visible = Timeline::new(&segments).visible_in(interval);
+            let rows = overlapping(true)?.enumerate();
+            let kept =
+                rows.filter(move |(position, row)| row.is_err() || visible.binary_search(position).is_ok());
+            Ok(Box::new(kept.map(|(_, row)| row)))
         }
     }
 }

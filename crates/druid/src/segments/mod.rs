@@ -37,11 +37,12 @@ pub fn of_datasource(table: &Arc<Table>, datasource: &str, used: bool) -> Query 
 /// Reads the payloads of segment rows.
 pub fn parse_all(rows: &[Row]) -> Result<Vec<Segment>> {
     let mut parser = SegmentParser::default();
-    let parse = |row: &Row| {
-        let (id, payload) = (row.text("id")?, row.bytes("payload")?);
-        parser.parse(&payload).map_err(|cause| Error::stored(format!("segment {id}"), cause))
-    };
-    rows.iter().map(parse).collect()
+    rows.iter().map(|row| parse(&mut parser, row)).collect()
+}
+
+fn parse(parser: &mut SegmentParser, row: &Row) -> Result<Segment> {
+    let (id, payload) = (row.text("id")?, row.bytes("payload")?);
+    parser.parse(&payload).map_err(|cause| Error::stored(format!("segment {id}"), cause))
 }
 
 /// Checks that a row's columns describe the segment that its payload does.
