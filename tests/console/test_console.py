@@ -95,7 +95,7 @@ def test_names_and_payloads_are_text_on_every_page(browser, cluster, tmp_path):
     )
     cluster.run("task", "insert", "-", stdin=json.dumps({"id": name, "type": name, "dataSource": name}))
     cluster.run("compaction", "submit", "-", stdin=json.dumps({"type": "inline", "dataSource": name}))
-    cluster.refuses("without files", "storage", "check", tmp_path)
+    cluster.refuses("without files", "storage", "check", tmp_path, "--record")
     catalog = connect(cluster, cluster.nodes()[0])
     catalog.create_namespace("lake")
     catalog.create_table("lake.clicks", EVENTS, properties={"note": name}).append(events(1, 2, 3))

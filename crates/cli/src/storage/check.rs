@@ -137,7 +137,7 @@ impl Verdict<'_> {
 }
 
 impl Check {
-    pub async fn verdict(self, session: &Session) -> anyhow::Result<()> {
+    pub async fn verdict(self, session: &Session, record: bool) -> anyhow::Result<()> {
         let (root, before) = (self.target.open()?, written_before(self.min_age));
         let mut survey = Survey::take(session.client()?, &root, self.use_index).await?;
         let (missing, (orphans, unsettled)) = (survey.missing().await?, survey.orphans(before));
@@ -157,13 +157,9 @@ impl Check {
             Format::Json => output::json(&verdict)?,
             Format::Table => verdict.print()?,
         }
-        if check_is_known(census, &root).is_ok() {
-            let findings = Some(verdict.findings());
-            // A user who may not write has the verdict all the same.
-            _ = session
-                .client()?
-                .write(RecordCheckRequest { url: root.place.to_string(), findings, request_id: None })
-                .await;
+        if record && check_is_known(census, &root).is_ok() {
+            let (url, findings) = (root.place.to_string(), Some(verdict.findings()));
+            session.client()?.write(RecordCheckRequest { url, findings, request_id: None }).await?;
         }
         check_readable(census)?;
         check_is_known(census, &root)?;

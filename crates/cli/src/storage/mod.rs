@@ -32,7 +32,13 @@ pub enum Storage {
     /// List the storages that have been scanned, and their schedules.
     Scans,
     /// Name used segments whose files are missing, and files that no segment has. It exits with 1 if there are any.
-    Check(check::Check),
+    Check {
+        #[command(flatten)]
+        check: check::Check,
+        /// Keep the findings in the cluster, for the console to show.
+        #[arg(long)]
+        record: bool,
+    },
     /// Show the bytes of each datasource: used, unused and orphaned.
     Usage(check::Check),
     /// Delete files that no segment has or could have again.
@@ -51,7 +57,7 @@ impl Verb for Storage {
                     )
                     .await
             }
-            Storage::Check(check) => check.verdict(session).await,
+            Storage::Check { check, record } => check.verdict(session, record).await,
             Storage::Usage(check) => check.usage(session).await,
             Storage::DeleteOrphans(delete) => delete.run(session).await,
         }

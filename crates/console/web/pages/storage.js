@@ -34,7 +34,7 @@ function describe(found) {
 function storage({ url, findings, problem, indexed_at: indexed, every_seconds: every }) {
   return card(url,
     problem && notice("warning", `The leader's last scan failed: ${problem}`),
-    ...(findings ? describe(findings) : [note("It has not been checked.")]),
+    ...(findings ? describe(findings) : [note("No check of it has been recorded.")]),
     indexed && note(`It was indexed ${age(indexed)}${every ? `, and is every ${duration(every)}` : ""}.`));
 }
 
@@ -42,8 +42,8 @@ function storage({ url, findings, problem, indexed_at: indexed, every_seconds: e
 export default function ({ signal }) {
   return [
     heading("Deep storage"),
-    note("A check needs the storage's credentials, so it is run as ", command("storage check URL"), ". Its last findings are shown here."),
+    note("A check needs the storage's credentials, so it is run as ", command("storage check URL --record"), ". Its last findings are shown here."),
     loaded(signal, () => list("ListScans", "scans", {}, signal), (scans) =>
-      scans.length > 0 ? scans.map(storage) : [note("No storage has been checked yet.")], REFRESH_MS),
+      scans.length > 0 ? scans.map(storage) : [note("No check has been recorded yet.")], REFRESH_MS),
   ];
 }
