@@ -21,6 +21,7 @@ use crate::{Session, when};
 const FINDINGS_NAMED: usize = 100;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Check {
     #[command(flatten)]
     target: Target,
