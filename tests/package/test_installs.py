@@ -26,19 +26,15 @@ def from_tarball(place):
 def from_git(place):
     # Sharing the packages' target saves compiling RocksDB again.
     target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "dist").resolve()
-    line = [
-        "cargo",
-        "install",
-        "--locked",
-        "--git",
-        ROOT.as_uri(),
-        "dolmen",
-        "--root",
-        place,
-        "--target-dir",
-        target,
-    ]
-    subprocess.run(line, cwd=place, check=True)
+    shared = ["--locked", "--target-dir", target]
+    # Cargo would take the checkout's own crates for the commit's, and the other way round.
+    clean = ["cargo", "clean", "--release", "--workspace", *shared]
+    install = ["cargo", "install", "--git", ROOT.as_uri(), "dolmen", "--root", place, *shared]
+    subprocess.run(clean, cwd=ROOT, check=True)
+    try:
+        subprocess.run(install, cwd=place, check=True)
+    finally:
+        subprocess.run(clean, cwd=ROOT, check=True)
     return place / "bin/dolmen", ROOT / "samples"
 
 
