@@ -192,7 +192,7 @@ pub async fn suspend_all(transaction: &mut Transaction) -> Result<()> {
     }
     let tables = tables::lock(transaction).await?;
     let jobs = transaction.reader().await?.scan(&Query::new(&tables.jobs))?;
-    dolmen_druid::tables::delete_all(transaction, jobs).await?;
+    dolmen_druid::batches::delete_all(transaction, jobs).await?;
     for mut supervisor in Supervisor::all_guarded(transaction, &tables).await? {
         (supervisor.status.is_suspended, supervisor.status.is_held) = (true, true);
         supervisor.save_for_planning(transaction, &tables).await?;

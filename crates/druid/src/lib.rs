@@ -9,6 +9,7 @@
 //! decide from.
 
 pub mod audit;
+pub mod batches;
 pub mod catalog;
 pub mod compare;
 pub mod config;

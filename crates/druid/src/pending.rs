@@ -13,7 +13,7 @@ use dolmen_store::{Query, Reader, Row, Transaction};
 
 use crate::segments::{self, overlap};
 use crate::tables::{self, matching};
-use crate::{Error, Listing, Result, audit, input};
+use crate::{Error, Listing, Result, audit, batches, input};
 
 const ALLOCATIONS_MAX: usize = 1000;
 
@@ -91,7 +91,7 @@ pub(crate) async fn insert(transaction: &mut Transaction, row: &PendingRow) -> R
 pub(crate) async fn delete_ids(transaction: &mut Transaction, ids: Vec<String>) -> Result<()> {
     let table = tables::open(transaction, &PENDING_SEGMENTS).await?;
     let reader = transaction.reader().await?;
-    tables::delete_all(
+    batches::delete_all(
         transaction,
         ids.into_iter().filter_map(|id| reader.get(&table, &[id.into()]).transpose()),
     )
@@ -215,7 +215,7 @@ pub async fn delete(
         audit::created_in(query, Interval { start: Instant::MIN, end: before.unwrap_or(Instant::MAX) });
     let rows = transaction.reader().await?.scan(&query)?;
     Ok(DeletePendingSegmentsResponse {
-        count: tables::delete_all(transaction, rows).await?,
+        count: batches::delete_all(transaction, rows).await?,
         ..Default::default()
     })
 }
@@ -248,7 +248,7 @@ pub async fn delete_upgrades(
     let query = Query::new(&tables::open(transaction, &UPGRADE_SEGMENTS).await?).equals("task_id", task_id);
     let rows = transaction.reader().await?.scan(&query)?;
     Ok(DeleteUpgradeSegmentsResponse {
-        count: tables::delete_all(transaction, rows).await?,
+        count: batches::delete_all(transaction, rows).await?,
         ..Default::default()
     })
 }

@@ -86,9 +86,9 @@ fn dropped_by(reader: &Reader, datasource: &str, rules: &Rules, now: Instant) ->
         DEFAULT_DATA_SOURCE => datasource_names(reader, &table).collect::<Result<_>>()?,
         _ => vec![datasource.to_owned()],
     };
-    let mut dropped = 0;
+    let (defaults, mut dropped) = (of(DEFAULT_DATA_SOURCE)?, 0);
     for name in names {
-        let chain = Rules([of(&name)?.0, of(DEFAULT_DATA_SOURCE)?.0].concat());
+        let chain = Rules([of(&name)?.0, defaults.0.clone()].concat());
         let drops = |index: usize| chain.0[index].action == Action::Drop;
         if (0..chain.0.len()).any(drops) {
             let used = chunks(reader, of_datasource(&table, &name, true), Interval::ETERNITY)?.into_iter();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use dolmen_druid::audit::created_in;
-use dolmen_druid::{Error, Result, input, tables};
+use dolmen_druid::{Error, Result, batches, input, tables};
 use dolmen_model::layout::{AUDIT, PENDING_SEGMENTS, SUPERVISORS, TASK_LOCKS, TASK_LOGS, TASKS, TableLayout};
 use dolmen_model::{Instant, Interval};
 use dolmen_proto::{PruneRequest, PruneResponse};
@@ -93,16 +93,14 @@ impl Pruning<'_> {
         mut is_doomed: impl FnMut(&Row) -> Result<bool>,
     ) -> Result<()> {
         let Some(table) = tables::find(&self.reader, layout)? else { return Ok(()) };
-        let mut rows = self.reader.scan(&narrow(Query::new(&table)))?.peekable();
         let mut count = 0;
-        while rows.peek().is_some() {
+        for rows in batches::of(self.reader.scan(&narrow(Query::new(&table)))?) {
             let mut batch = Vec::new();
-            for row in rows.by_ref().take(tables::BATCH_ROWS) {
-                let row = row?;
+            for row in rows? {
                 batch.extend(is_doomed(&row)?.then_some(Ok(row)));
             }
             count += match self.request.apply {
-                true => tables::delete_all(self.transaction, batch.into_iter()).await?,
+                true => batches::delete_all(self.transaction, batch.into_iter()).await?,
                 false => batch.len() as u64,
             };
         }

@@ -1,12 +1,12 @@
 //! Rewrites load specs after deep storage has moved.
 
 use dolmen_druid::segments::touched;
-use dolmen_druid::tables::{self, BATCH_ROWS, matching};
-use dolmen_druid::{Error, Result, input};
+use dolmen_druid::tables::{self, matching};
+use dolmen_druid::{Error, Result, batches, input};
 use dolmen_model::Place;
 use dolmen_model::layout::SEGMENTS;
 use dolmen_proto::{RelocateSegmentsRequest, RelocateSegmentsResponse, Relocation};
-use dolmen_store::{Row, Transaction};
+use dolmen_store::Transaction;
 use serde_json::json;
 
 const EXAMPLES_MAX: usize = 5;
@@ -26,12 +26,10 @@ pub async fn relocate(
         |place: &Place| place.moved(&from, &to).filter(|_| !is_inwards || place.moved(&to, &to).is_none());
     let reader = transaction.reader().await?;
     let narrow = |query| matching(query, "datasource", &request.datasource).with_payloads();
-    let mut rows = tables::list(&reader, &SEGMENTS, narrow, Ok)?.peekable();
     let mut response = RelocateSegmentsResponse::default();
-    while rows.peek().is_some() {
+    for rows in batches::of(tables::list(&reader, &SEGMENTS, narrow, Ok)?) {
         let mut batch = Vec::new();
-        for row in rows.by_ref().take(BATCH_ROWS) {
-            let row: Row = row?;
+        for row in rows? {
             match Place::of_segment(&row.bytes("payload")?) {
                 Ok(Some(place)) if destination(&place).is_some() => batch.push(row),
                 Ok(Some(_)) => response.elsewhere += 1,
@@ -39,7 +37,7 @@ pub async fn relocate(
                 Err(_) => response.unreadable += 1,
             }
         }
-        for row in if request.apply { tables::relock(transaction, batch).await? } else { batch } {
+        for row in if request.apply { batches::relock(transaction, batch).await? } else { batch } {
             let payload = row.bytes("payload")?;
             let Some((new, old)) =
                 Place::of_segment(&payload)?.and_then(|old| Some((destination(&old)?, old)))

@@ -80,19 +80,20 @@ fn in_state(
     interval: Interval,
     reads_payloads: bool,
 ) -> Result<Listing<Row>> {
-    let overlapping = |used| {
+    let rows = |used, reads_payloads| {
         let query = of_datasource(table, name, used);
         overlap::list(reader, if reads_payloads { query.with_payloads() } else { query }, interval)
     };
+    let overlapping = |used| rows(used, reads_payloads);
     match state {
         SegmentState::Used => overlapping(true),
         SegmentState::Unused => overlapping(false),
         SegmentState::Any => Ok(Box::new(overlapping(true)?.chain(overlapping(false)?))),
         SegmentState::Visible => {
             // A row is many times the size of its parsed segment, so the rows are read twice rather than held.
-            let rows = overlap::list(reader, of_datasource(table, name, true).with_payloads(), interval)?;
             let mut parser = SegmentParser::default();
-            let segments = rows.map(|row| parse(&mut parser, &row?)).collect::<Result<Vec<_>>>()?;
+            let segments =
+                rows(true, true)?.map(|row| parse(&mut parser, &row?)).collect::<Result<Vec<_>>>()?;
             let visible = Timeline::new(&segments).visible_in(interval);
             let rows = overlapping(true)?.enumerate();
             let kept =

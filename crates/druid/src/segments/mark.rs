@@ -16,8 +16,7 @@ use serde_json::json;
 
 use super::{check_versions, interval_of, lock_datasource, of_datasource, overlap, parse_all, span};
 use crate::audit::{self, Subject};
-use crate::tables::{self, BATCH_ROWS};
-use crate::{Error, Listing, Result, input};
+use crate::{Error, Listing, Result, batches, input, tables};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
@@ -193,15 +192,11 @@ async fn revivable(
     Ok(rows)
 }
 
-async fn change(transaction: &mut Transaction, mut rows: Listing<Row>, action: Action) -> Result<u64> {
+async fn change(transaction: &mut Transaction, rows: Listing<Row>, action: Action) -> Result<u64> {
     let now = input::now(transaction);
     let mut count = 0;
-    loop {
-        let batch = rows.by_ref().take(BATCH_ROWS).collect::<Result<Vec<Row>>>()?;
-        if batch.is_empty() {
-            return Ok(count);
-        }
-        for row in tables::relock(transaction, batch).await? {
+    for batch in batches::of(rows) {
+        for row in batches::relock(transaction, batch?).await? {
             if row.boolean("used")? != action.applies_to() {
                 continue;
             }
@@ -215,4 +210,5 @@ async fn change(transaction: &mut Transaction, mut rows: Listing<Row>, action: A
             transaction.update(&row, values).await?;
         }
     }
+    Ok(count)
 }

@@ -12,7 +12,7 @@ use dolmen_proto::{
 use dolmen_store::{Query, Reader, Row, Table, Transaction, Values};
 
 use crate::tables::{self, matching};
-use crate::{Listing, Result, input};
+use crate::{Listing, Result, batches, input};
 
 /// The version of the schema format that Druid writes.
 const SCHEMA_VERSION: i32 = 1;
@@ -56,7 +56,7 @@ pub(super) async fn store_schemas(
             .await?
             .next()
             .transpose()?;
-        let row = tables::relock(transaction, Vec::from_iter(row)).await?.pop();
+        let row = batches::relock(transaction, Vec::from_iter(row)).await?.pop();
         let values = vec![
             ("fingerprint", fingerprint.as_str().into()),
             ("datasource", datasource.into()),

@@ -146,7 +146,7 @@ impl Tables {
             .await?
             .scan(&Query::new(&self.queue).equals("datasource", &ingestion.datasource))?;
         ingestion.status.files_queued = 0;
-        dolmen_druid::tables::delete_all(transaction, rows).await.map(drop)
+        dolmen_druid::batches::delete_all(transaction, rows).await.map(drop)
     }
 
     /// Ends the attempt as a success.

@@ -57,7 +57,7 @@ fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], schema: &Schema) -> Result
     Ok(record)
 }
 
-/// Deflate, which Iceberg writes by default, is stopped at the limit. The other codecs can only be checked afterwards.
+/// Deflate, which Iceberg writes by default, is stopped at the limit. The library stops the others at a higher one.
 fn decompress(codec: Codec, block: &[u8], bytes_max: u64) -> Result<Vec<u8>> {
     let mut data = Vec::new();
     if matches!(codec, Codec::Deflate(_)) {

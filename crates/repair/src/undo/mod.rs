@@ -11,7 +11,7 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use dolmen_druid::tables::BATCH_ROWS;
+use dolmen_druid::batches::BATCH_ROWS;
 use dolmen_druid::{Result, input};
 use dolmen_proto::{UndoRequest, UndoResponse, UndoneTable};
 use dolmen_store::{Row, Table, Transaction, Value};
