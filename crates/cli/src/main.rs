@@ -32,6 +32,7 @@ mod transaction;
 mod user;
 mod when;
 
+use std::ffi::c_long;
 use std::io::{self, Write};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -40,6 +41,9 @@ use self::session::{Connection, Session};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// How long the allocator keeps freed memory. With its default of a second, bulk work leaves a node much larger.
+const PURGE_DELAY_MS: c_long = 50;
 
 /// The exit code of a write that may have happened. Clap uses 2 for a command line that it cannot parse.
 const OUTCOME_UNKNOWN: u8 = 3;
@@ -215,6 +219,7 @@ fn exit(code: u8) -> ! {
 }
 
 fn main() {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     let (code, error) = match run() {
         Ok(()) => (0, None),
         Err(error) if output::is_closed_pipe(&error) => (0, None),

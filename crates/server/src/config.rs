@@ -57,9 +57,9 @@ pub struct Config {
 
 impl Config {
     /// Returns the memory for RocksDB's cache and write buffers, and as much again is for SQL's sorts, joins and
-    /// groups. The last quarter is for the log, connections and code.
+    /// groups. The rest is for the log, locks, compaction plans, connections, code and the allocator's slack.
     pub(crate) fn memory_share(&self) -> usize {
-        self.memory / 8 * 3
+        self.memory / 16 * 5
     }
 
     /// Returns where browsers reach it, if they know it by the name that its peers do.

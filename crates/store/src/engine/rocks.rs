@@ -22,7 +22,7 @@ use crate::error::damaged;
 const POINTER_FILE: &str = "CURRENT";
 const FILES_DIRECTORY: &str = "checked";
 
-const MEMORY_BYTES_DEFAULT: usize = 384 << 20;
+const MEMORY_BYTES_DEFAULT: usize = 320 << 20;
 
 /// Fewer deleted keys than this are not worth a flush.
 const DELETIONS_MIN: usize = 50_000;
