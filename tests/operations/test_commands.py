@@ -137,3 +137,26 @@ def test_a_large_commit_has_exact_counts_in_history(node):
     assert summary("--deletes")[1] == [("wide", 0, 3), ("small", 0, 1)]
     assert "system.tables" not in node.run("history", "--limit", 3)
     assert [it["is_sampled"] for it in node.json("history", "--limit", 2)] == [True, True]
+
+
+def test_the_history_of_a_datasource_counts_its_own_rows_of_a_large_commit(node):
+    rows = "SELECT n, 'mixed' || n % 3 AS datasource, repeat('x', 1000) AS filler FROM generate_series(1, 9000) n"
+    sql(node, f"CREATE TABLE mixed AS {rows}")
+    sql(
+        node,
+        """UPDATE mixed SET filler = upper(filler), datasource = CASE n WHEN 4500 THEN 'mixed1' WHEN 7500 THEN NULL
+            ELSE datasource END; DELETE FROM mixed WHERE datasource = 'mixed2'""",
+    )
+
+    def summary(datasource, *flags):
+        commits = node.json("history", "--datasource", datasource, *flags)
+        assert all(it["datasources"] and not it["is_sampled"] for it in commits)
+        return [
+            (it["inserted"], it["updated"], it["deleted"]) for commit in commits for it in commit["tables"]
+        ]
+
+    assert summary("mixed0") == [(0, 3000, 0), (3000, 0, 0)]
+    assert summary("mixed1") == [(0, 3001, 0), (3000, 0, 0)]
+    assert summary("mixed2") == [(0, 3000, 3000), (3000, 0, 0)]
+    assert summary("mixed2", "--deletes") == [(0, 0, 3000)]
+    assert summary("mixed1", "--deletes") == summary("mixed3") == []

@@ -61,7 +61,7 @@ impl Search {
             && edit.is_of(&self.filter.datasource)
     }
 
-    /// Returns whether stored counts can stand for rows. They say nothing of datasources.
+    /// Returns whether a sample of a large commit's rows will do, as none has to be told from the others.
     fn may_sample(&self) -> bool {
         self.filter.datasource.is_empty()
     }
@@ -71,7 +71,8 @@ impl Search {
 pub fn list_commits(reader: &Reader, request: &ListCommitsRequest) -> Result<Listing<Commit>> {
     let (search, reader) = (Search::new(reader, &request.filter)?, reader.clone());
     let events = reader.changes_backwards(search.revisions.clone());
-    let mut events = if search.may_sample() { events.sampled() } else { events };
+    let mut events =
+        if search.may_sample() { events.sampled() } else { events.counted(&search.filter.datasource) };
     let commits = std::iter::from_fn(move || next_commit(&reader, &search, &mut events).transpose());
     Ok(Box::new(commits.take(input::limit(request.limit))))
 }
@@ -121,7 +122,7 @@ impl Summary {
         let (definition, counts) = self.entry(&edit.table);
         match &edit.kind {
             Kind::Row { is_by_drop: true, .. } if search.may_sample() => {}
-            Kind::Row { is_by_drop: false, .. } if edit.commit.counts.is_some() => {}
+            Kind::Row { is_by_drop: false, .. } if search.may_sample() && edit.commit.counts.is_some() => {}
             Kind::Row { before, after, .. } => counts.add(before.is_some(), after.is_some()),
             Kind::Definition { is_new } => {
                 let is_dropped = edit.table.is_dropped();
@@ -158,6 +159,7 @@ impl Summary {
                 counts.inserted += stored.inserted;
                 counts.updated += stored.updated;
                 counts.deleted += stored.deleted;
+                self.datasources.extend(input::given(&search.filter.datasource).map(str::to_owned));
             }
         }
         let describe =
@@ -171,7 +173,7 @@ impl Summary {
             interface: commit.actor.interface.clone(),
             tables: self.tables.into_values().map(describe).collect(),
             datasources: self.datasources.into_iter().collect(),
-            is_sampled: self.is_sampled || commit.counts.is_some(),
+            is_sampled: self.is_sampled || search.may_sample() && commit.counts.is_some(),
         })
     }
 }

@@ -5,10 +5,12 @@
 //! | rows | table, 0, primary key | version and cells |
 //! | rows | table, index, indexed values, primary key | empty |
 //! | rows | table, unique index, indexed values (none NULL) | primary key |
+//! | rows | table, index, `0xff`, indexed values before `end` | how long its intervals get |
 //! | payloads | row's key, token, chunk | bytes |
 //! | staged | stage, a key of the rows space | empty for a deletion, or 1 and the value |
 //! | changes | `c`, revision | a commit |
 //! | changes | `p`, stage, piece | a piece of a large commit |
+//! | changes | `q`, stage | its pieces' counts for each datasource |
 //! | requests | bucket of deadlines, request id | revision and reply |
 //! | meta | `s` | the machine's state |
 //! | meta | `t`, table | row count and hash |
@@ -125,6 +127,11 @@ pub(crate) fn whole_index(table: TableId, index: IndexId) -> KeyRange {
     KeyRange::new(in_index(table, index, []), in_index(table, index + 1, []))
 }
 
+/// Returns the key of the spans of an index's entries that have a prefix. No scan of entries reaches it.
+pub(crate) fn spans(prefix: &[u8]) -> Bytes {
+    [&prefix[..PREFIX_BYTES], &[AFTER], &prefix[PREFIX_BYTES..]].concat().into()
+}
+
 pub(crate) fn payload(row: &[u8], token: u64, chunk: u16) -> Bytes {
     [row, &token.to_be_bytes(), &chunk.to_be_bytes()].concat().into()
 }
@@ -151,6 +158,10 @@ pub(crate) fn commits_from(revision: u64) -> KeyRange {
 
 pub(crate) fn piece(stage: u64, number: u32) -> Bytes {
     [&b"p"[..], &stage.to_be_bytes(), &number.to_be_bytes()].concat().into()
+}
+
+pub(crate) fn datasource_counts(stage: u64) -> Bytes {
+    [&b"q"[..], &stage.to_be_bytes()].concat().into()
 }
 
 pub(crate) fn request(bucket: u64, id: u128) -> Bytes {

@@ -137,7 +137,7 @@ impl<'a> RawCells<'a> {
         raw_cell::decode_all(encoded).map(RawCells)
     }
 
-    fn at(&self, table: &'a Table, position: usize) -> RawCell<'a> {
+    pub fn at(&self, table: &'a Table, position: usize) -> RawCell<'a> {
         self.0.get(position).copied().unwrap_or_else(|| (&table.columns[position].default).into())
     }
 

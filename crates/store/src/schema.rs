@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, PAYLOAD_BYTES_MAX, Result, Value};
+use crate::{Error, PAYLOAD_BYTES_MAX, Result, Value, spans};
 
 /// A table's number. It is never used again, so `TRUNCATE` gives a table a new one.
 pub(crate) type TableId = u32;
@@ -175,6 +175,8 @@ pub struct Index {
     pub is_constraint: bool,
     /// Which of its columns were declared descending. Any index can be read both ways.
     pub descending: Vec<bool>,
+    /// Whether the machine keeps its [`spans::Spans`].
+    pub(crate) has_spans: bool,
 }
 
 /// A table's definition at one revision.
@@ -272,6 +274,7 @@ impl Table {
         if self.indexes.iter().any(|index| index.name == name) {
             return Err(Error::AlreadyExists(format!("index {name}")));
         }
+        let has_spans = Vec::from_iter(columns.iter().map(AsRef::as_ref)).ends_with(&spans::COLUMNS);
         let columns = self.key_positions(columns)?;
         let id = self.last_index_id.checked_add(1).filter(|&id| id < IndexId::MAX);
         let id = id.ok_or_else(|| Error::Invalid(format!("table {} has had too many indexes", self.name)))?;
@@ -283,6 +286,7 @@ impl Table {
             unique,
             is_constraint: false,
             descending: Vec::new(),
+            has_spans,
         });
         Ok(id)
     }

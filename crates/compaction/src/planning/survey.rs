@@ -28,7 +28,7 @@ impl Survey {
     /// Reads the segments that overlap an interval or, if some row's place in time is not known, all.
     pub fn around(reader: &Reader, datasource: &str, interval: Interval) -> Result<Survey> {
         let mut survey = Survey::default();
-        match survey.add(rows(reader, datasource, interval, i64::MAX)?, None) {
+        match survey.add(rows(reader, datasource, interval)?, None) {
             Err(Error::Refused(_)) if interval != Interval::ETERNITY => {
                 Survey::around(reader, datasource, Interval::ETERNITY)
             }
@@ -37,17 +37,16 @@ impl Survey {
     }
 
     /// Reads the segments in a part of time, which grows until `widen` leaves it as it is and no segment
-    /// crosses its ends. No segment is longer than `longest_ms`.
+    /// crosses its ends.
     pub fn enclosing(
         reader: &Reader,
         datasource: &str,
         mut part: Interval,
-        longest_ms: i64,
         widen: impl Fn(Interval) -> Result<Interval>,
     ) -> Result<(Interval, Survey)> {
         let mut survey = Survey::default();
         part = widen(part)?;
-        survey.add(rows(reader, datasource, part, longest_ms)?, None)?;
+        survey.add(rows(reader, datasource, part)?, None)?;
         loop {
             let wider = widen(survey.intervals().fold(part, Interval::span))?;
             if wider == part {
@@ -58,7 +57,7 @@ impl Survey {
                 Interval { start: part.end, end: wider.end },
             ] {
                 if !margin.is_empty() {
-                    survey.add(rows(reader, datasource, margin, longest_ms)?, Some(part))?;
+                    survey.add(rows(reader, datasource, margin)?, Some(part))?;
                     part = part.span(margin);
                 }
             }
@@ -98,18 +97,11 @@ impl Survey {
     }
 }
 
-fn rows(reader: &Reader, datasource: &str, interval: Interval, longest_ms: i64) -> Result<Listing<Row>> {
+fn rows(reader: &Reader, datasource: &str, interval: Interval) -> Result<Listing<Row>> {
     let Some(table) = dolmen_druid::tables::find(reader, &SEGMENTS)? else {
         return Ok(Box::new(std::iter::empty()));
     };
-    let mut query = of_datasource(&table, datasource, true).with_payloads();
-    // The index is by end, so without this bound every later segment would be looked at.
-    let last_end =
-        Instant::from_millis(interval.end.millis().saturating_add(longest_ms).min(Instant::MAX.millis()));
-    if last_end.compares_as_text() {
-        query = query.at_most("end", last_end.to_string());
-    }
-    overlap::list(reader, query, interval)
+    overlap::list(reader, of_datasource(&table, datasource, true).with_payloads(), interval)
 }
 
 /// Returns the payloads of a datasource's indexing states, by fingerprint.

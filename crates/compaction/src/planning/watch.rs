@@ -101,13 +101,8 @@ impl Watch {
         for &interval in moved.iter().chain(changed) {
             if !parts.iter().any(|part| part.interval.contains(interval)) {
                 let widen = |part| self.widen(scene.reader, part);
-                let (part, survey) = Survey::enclosing(
-                    scene.reader,
-                    self.spec.data_source(),
-                    interval,
-                    self.longest_segment_ms,
-                    widen,
-                )?;
+                let (part, survey) =
+                    Survey::enclosing(scene.reader, self.spec.data_source(), interval, widen)?;
                 parts.push(self.plan_part(scene, part, &survey)?);
             }
         }
@@ -118,8 +113,7 @@ impl Watch {
     fn follow_end_of_data(&mut self, scene: Scene, changed: &[Interval]) -> Result<bool> {
         let at_end = changed.iter().copied().filter(|it| self.end_of_data.is_none_or(|end| it.end >= end));
         let Some(tail) = at_end.reduce(Interval::span) else { return Ok(true) };
-        let (_, survey) =
-            Survey::enclosing(scene.reader, self.spec.data_source(), tail, self.longest_segment_ms, Ok)?;
+        let (_, survey) = Survey::enclosing(scene.reader, self.spec.data_source(), tail, Ok)?;
         let end = end_of_data(&timeline_of(&self.spec, &survey.segments));
         let before = std::mem::replace(&mut self.end_of_data, end);
         Ok(end >= before)

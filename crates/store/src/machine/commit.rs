@@ -59,6 +59,7 @@ impl Applier<'_> {
             self.fail_stages_with(&key, None)?;
             self.set_committed(key, value);
         }
+        self.widen_spans(effects.spans)?;
         for (&table, &change) in &effects.summaries {
             self.add_to_summary(table, change)?;
         }

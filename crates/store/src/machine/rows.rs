@@ -12,6 +12,7 @@ use crate::command::RowWrite;
 use crate::layers::Layers;
 use crate::record::{self, IndexChanges, RawCells};
 use crate::schema::TableId;
+use crate::spans::{NewSpans, Spans};
 use crate::state::{self, Change, StageStatus, Summary};
 use crate::{Space, Table, key, system};
 
@@ -30,6 +31,7 @@ pub(super) struct Effects {
     pub changes: Vec<Change>,
     pub summaries: BTreeMap<TableId, Summary>,
     pub history_bytes: u64,
+    pub spans: NewSpans,
 }
 
 impl Applier<'_> {
@@ -64,7 +66,12 @@ impl Applier<'_> {
             }
             let old = before.as_deref().map(RawCells::decode).transpose()?;
             let new = after.as_deref().map(RawCells::decode).transpose()?;
+            let earlier = entries.added.len();
             entries.push(table, &key, old.as_ref(), new.as_ref());
+            for entry in &entries.added[earlier..] {
+                let index = table.index(key::index_of(&entry.key)).expect("the entry is of this table");
+                effects.spans.add(index, &entry.key)?;
+            }
             let [old_bytes, new_bytes] =
                 [&before, &after].map(|cells| cells.as_ref().map_or(0, Bytes::len) as u64);
             let replaced = old.iter().flat_map(|old| old.payloads_dropped_by(new.as_ref()));
@@ -130,6 +137,19 @@ impl Applier<'_> {
             }
         }
         self.store.batch.set(Space::Rows, key, value);
+    }
+
+    /// Makes the stored spans hold for new entries. A stage's count at once, as spans may be wider than need be.
+    pub(super) fn widen_spans(&mut self, new: NewSpans) -> io::Result<()> {
+        for (key, spans) in new.by_key {
+            let stored: Option<Spans> = state::load(&self.store, Space::Rows, &key)?;
+            let mut wider = stored.clone().unwrap_or_default();
+            wider.include(spans);
+            if stored.as_ref() != Some(&wider) {
+                self.put(Space::Rows, key, codec::encode(&wider));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn add_to_summary(&mut self, table: TableId, change: Summary) -> io::Result<()> {

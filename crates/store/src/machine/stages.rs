@@ -12,6 +12,7 @@ use dolmen_raft::codec;
 
 use super::{Applier, rows};
 use crate::command::{Outcome, Piece, TransactionId};
+use crate::datasources::DatasourceCounts;
 use crate::error::damaged;
 use crate::layers::{self, Layer};
 use crate::state::{self, PieceRecord, Stage, StageStatus};
@@ -33,14 +34,21 @@ impl Applier<'_> {
             Some(stage) if stage.pieces > after.pieces => return Ok(applied),
             _ => return Ok(Outcome::Conflict),
         }
-        let Some(effects) = self.effects(writes.rows, &rows::definitions(&definitions)?, Some(after.id))?
-        else {
+        let definitions = rows::definitions(&definitions)?;
+        let Some(effects) = self.effects(writes.rows, &definitions, Some(after.id))? else {
             return Ok(Outcome::Conflict);
         };
         for (key, value) in effects.keys {
             self.fail_stages_with(&key, Some(after.id))?;
             self.put(Space::Staged, key::staged(after.id, &key), layers::to_staged(value.as_deref()));
         }
+        self.widen_spans(effects.spans)?;
+        let key = key::datasource_counts(after.id);
+        let mut counts: DatasourceCounts =
+            state::load(&self.store, Space::Changes, &key)?.unwrap_or_default();
+        counts
+            .add_piece(after.pieces, &effects.changes, |id| definitions.get(&id).or(self.catalog.live(id)))?;
+        self.put(Space::Changes, key, codec::encode(&counts));
         let mut record = PieceRecord { changes: effects.changes, chunks: Vec::new() };
         for (key, chunk) in writes.chunks {
             record.chunks.push(key.clone());
@@ -82,6 +90,9 @@ impl Applier<'_> {
         let record =
             state::load(&self.store, Space::Changes, &key)?.ok_or_else(|| damaged("a piece is missing"))?;
         self.delete(Space::Changes, key);
+        if number == 0 {
+            self.delete(Space::Changes, key::datasource_counts(stage));
+        }
         Ok(record)
     }
 

@@ -7,6 +7,7 @@ use dolmen_raft::codec;
 use super::Applier;
 use crate::record::{self, RawCells};
 use crate::schema::{IndexId, PRIMARY, TableId};
+use crate::spans::NewSpans;
 use crate::state::{Change, CommitRecord, Summary};
 use crate::system::{self, TABLES};
 use crate::{Direction, KeyRange, Snapshot, Space, key};
@@ -26,10 +27,13 @@ impl Applier<'_> {
         let whole = key::whole_index(table_id, PRIMARY);
         let range = KeyRange::new(whole.start.max(build.filled_to.clone()), whole.end);
         let page = self.layers(table_id, None).scan(&range, Direction::Ascending, rows as usize)?;
+        let mut spans = NewSpans::default();
         for (row, stored) in page.pairs {
             let entry = RawCells::decode(&record::split(&stored)?.1)?.entry(&table, index, &row);
+            spans.add(index, &entry.key)?;
             self.set_committed(entry.key, Some(entry.value));
         }
+        self.widen_spans(spans)?;
         match page.cut_at.zip(self.state.builds.get_mut(&id)) {
             Some((last, build)) => build.filled_to = range.past(&last, Direction::Ascending).start,
             None => _ = self.state.builds.remove(&id),

@@ -3,7 +3,7 @@
 //! Every replica has the same changes in the same order, so a [`FeedPosition`] from one node resumes
 //! on any other with no gap and no repeat, even in the middle of a commit.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::vec;
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use dolmen_raft::codec;
 
 use super::View;
+use crate::datasources::DatasourceCounts;
 use crate::error::damaged;
 use crate::layers::{Layer, Layers, Pages};
 use crate::record::Cells;
@@ -23,6 +24,8 @@ use crate::{
 
 /// How many pieces of a large commit make a sample.
 const PIECES_SAMPLED: u32 = 8;
+
+type TableCounts = BTreeMap<TableId, Counts>;
 
 /// The next thing to read in the change table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +53,7 @@ pub struct CommitInfo {
     pub time_ms: i64,
     /// Who made it.
     pub actor: Actor,
-    /// If only a sample of its changes is read, what all of them come to in each table.
+    /// What its changes come to in each table, if not all are read. See [`Changes::sampled`] and [`Changes::counted`].
     pub counts: Option<Vec<(Arc<Table>, Counts)>>,
 }
 
@@ -94,14 +97,22 @@ pub struct Changes {
     pages: Pages,
     page: vec::IntoIter<(Bytes, Bytes)>,
     current: Option<OpenCommit>,
-    samples: bool,
+    pieces: Pieces,
+}
+
+/// Which pieces of a large commit are read.
+enum Pieces {
+    All,
+    Sample,
+    /// Those that are not in the counts of this datasource.
+    Uncounted(String),
 }
 
 struct OpenCommit {
     info: Arc<CommitInfo>,
     record: CommitRecord,
-    /// Every piece is read, or one in so many.
-    stride: u32,
+    /// The pieces that have yet to be read, and last their count, which stands for the commit's own changes.
+    pieces: vec::IntoIter<u32>,
     /// What is left of the piece at the position, or of the commit's own changes.
     changes: VecDeque<Change>,
 }
@@ -130,7 +141,7 @@ impl Reader {
             pages,
             page: Default::default(),
             current: None,
-            samples: false,
+            pieces: Pieces::All,
         }
     }
 
@@ -170,15 +181,21 @@ impl Reader {
 
     /// Reads the rows that a table had when it was dropped or emptied.
     pub fn scan_dropped(&self, table: &Arc<Table>) -> Result<Cursor> {
-        let plan = super::query::plan(&[Query::new(table)], table, &Default::default())?;
+        let plan = super::plan::choose(&[Query::new(table)], table, &Default::default(), None)?;
         Cursor::open(self.clone(), table.clone(), plan)
     }
 }
 
 impl Changes {
-    /// Leaves out all but a few evenly spread pieces of each large commit. See [`CommitInfo::counts`].
+    /// Leaves out all but a few evenly spread pieces of each large commit. Its counts are then of all its changes.
     pub fn sampled(self) -> Changes {
-        Changes { samples: true, ..self }
+        Changes { pieces: Pieces::Sample, ..self }
+    }
+
+    /// Leaves out the pieces in which every row names its datasource. A commit's counts are then of what those
+    /// pieces did to one datasource.
+    pub fn counted(self, datasource: &str) -> Changes {
+        Changes { pieces: Pieces::Uncounted(datasource.into()), ..self }
     }
 
     fn advance(&mut self) -> Result<Option<Event>> {
@@ -188,10 +205,11 @@ impl Changes {
             return Ok(None);
         };
         while commit.changes.is_empty()
-            && commit.record.stage.is_some_and(|stage| self.position.piece < stage.pieces)
+            && let Some(piece) = commit.pieces.next()
         {
-            self.position =
-                FeedPosition { piece: self.position.piece + commit.stride, change: 0, ..self.position };
+            if piece != self.position.piece {
+                self.position = FeedPosition { piece, change: 0, ..self.position };
+            }
             commit.changes = self.load(&mut commit.record)?;
         }
         let info = commit.info.clone();
@@ -207,7 +225,7 @@ impl Changes {
 
     fn open_next(&mut self) -> Result<Option<OpenCommit>> {
         let layers = Layers(vec![Layer::Stored(self.view.snapshot.as_ref(), Space::Changes)]);
-        let mut record: CommitRecord = loop {
+        let record: CommitRecord = loop {
             if let Some((_, value)) = self.page.next() {
                 break codec::decode(&value)?;
             }
@@ -217,21 +235,44 @@ impl Changes {
         if record.revision != self.position.revision {
             self.position = FeedPosition { revision: record.revision, piece: 0, change: 0 };
         }
-        let pieces = record.stage.filter(|_| self.samples).map_or(0, |stage| stage.pieces);
-        let stride = pieces.div_ceil(PIECES_SAMPLED).max(1);
+        let (mut pieces, counts) = self.choose_pieces(&record)?;
+        pieces.push(record.stage.map_or(0, |stage| stage.pieces));
         // Definitions are not rows to anyone who reads this, and are never in a piece.
-        let counts = record
-            .counts
-            .iter()
-            .filter(|(id, _)| **id != system::TABLES.id)
-            .map(|(&id, &counts)| Ok((self.table(id)?.clone(), counts)));
+        let with_tables = |counts: TableCounts| {
+            let counts = counts.into_iter().filter(|(id, _)| *id != system::TABLES.id);
+            counts.map(|(id, counts)| Ok((self.table(id)?.clone(), counts))).collect::<Result<_>>()
+        };
         let info = CommitInfo {
             revision: record.revision,
             time_ms: record.time_ms,
             actor: record.actor.clone(),
-            counts: (stride > 1).then(|| counts.collect::<Result<_>>()).transpose()?,
+            counts: counts.map(with_tables).transpose()?,
         };
-        Ok(Some(OpenCommit { info: Arc::new(info), changes: self.load(&mut record)?, record, stride }))
+        Ok(Some(OpenCommit {
+            info: Arc::new(info),
+            record,
+            pieces: pieces.into_iter(),
+            changes: VecDeque::new(),
+        }))
+    }
+
+    /// Returns the pieces of a commit to read, and its counts if those are not all.
+    fn choose_pieces(&self, record: &CommitRecord) -> Result<(Vec<u32>, Option<TableCounts>)> {
+        let Some(stage) = record.stage else { return Ok((Vec::new(), None)) };
+        Ok(match &self.pieces {
+            Pieces::Sample if stage.pieces > PIECES_SAMPLED => {
+                let stride = stage.pieces.div_ceil(PIECES_SAMPLED) as usize;
+                ((0..stage.pieces).step_by(stride).collect(), Some(record.counts.clone()))
+            }
+            Pieces::Uncounted(datasource) => {
+                let key = key::datasource_counts(stage.id);
+                let DatasourceCounts { counts, uncounted } =
+                    state::load(self.view.snapshot.as_ref(), Space::Changes, &key)?.unwrap_or_default();
+                let own = counts.into_iter().filter(|((name, _), _)| name == datasource.as_bytes());
+                (uncounted.into_iter().flatten().collect(), Some(own.map(|((_, id), it)| (id, it)).collect()))
+            }
+            _ => ((self.position.piece..stage.pieces).collect(), None),
+        })
     }
 
     fn table(&self, id: TableId) -> Result<&Arc<Table>> {

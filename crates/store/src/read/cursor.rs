@@ -6,7 +6,7 @@ use std::vec;
 use bytes::Bytes;
 
 use super::entries::{self, Entry};
-use super::query::Plan;
+use super::plan::Plan;
 use crate::error::damaged;
 use crate::layers::Pages;
 use crate::record::UNCOMMITTED;

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::query::{Part, Plan};
+use super::plan::{Part, Plan};
 use crate::error::damaged;
 use crate::layers::Pages;
 use crate::raw_cell::RawCell;

@@ -3,6 +3,7 @@
 pub mod changes;
 mod cursor;
 mod entries;
+mod plan;
 mod query;
 mod row;
 mod sweep;
@@ -15,8 +16,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::cursor::Cursor;
+pub use self::plan::Access;
+pub use self::query::Query;
 pub(crate) use self::query::check_operand;
-pub use self::query::{Access, Query};
 pub use self::row::{Field, Row, StoredPayload};
 pub use self::sweep::{Lent, Sweep, SweptRow, Visit};
 use crate::catalog::Catalog;
@@ -135,14 +137,21 @@ impl Reader {
     /// that which the first asks for.
     pub fn scan_any(&self, queries: &[Query]) -> Result<Cursor> {
         let table = self.current(&queries[0].table)?;
-        let plan = query::plan(queries, &table, &self.usable_indexes(table.id))?;
+        let plan = self.plan(queries, &table)?;
         Cursor::open(self.clone(), table, plan)
+    }
+
+    fn plan(&self, queries: &[Query], table: &Table) -> Result<plan::Plan> {
+        // A transaction's own entries are not among the stored spans.
+        let has_written = self.own.as_ref().is_some_and(|own| own.indexes.contains_key(&table.id));
+        let spans = (!has_written).then_some(self.view.snapshot.as_ref());
+        plan::choose(queries, table, &self.usable_indexes(table.id), spans)
     }
 
     /// Says how [`Reader::scan_any`] would find the rows.
     pub fn access(&self, queries: &[Query]) -> Result<Access> {
         let table = self.current(&queries[0].table)?;
-        Ok(query::plan(queries, &table, &self.usable_indexes(table.id))?.access(&table))
+        Ok(plan::choose(queries, &table, &self.usable_indexes(table.id), None)?.access(&table))
     }
 
     /// Returns whether this is a transaction's reader, and that transaction has changed a definition.

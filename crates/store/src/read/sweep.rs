@@ -71,7 +71,8 @@ impl Reader {
         if query.is_ordered() || self.layers(table.id).0.len() > 1 {
             return Ok(None);
         }
-        let plan = super::query::plan(std::slice::from_ref(query), &table, &self.usable_indexes(table.id))?;
+        let plan =
+            super::plan::choose(std::slice::from_ref(query), &table, &self.usable_indexes(table.id), None)?;
         Ok((plan.is_broad(&table) && !plan.is_covered).then(|| Sweep {
             snapshot: self.view.snapshot.clone(),
             entries: (plan.index != PRIMARY).then(|| plan.parts[0].range.clone()),

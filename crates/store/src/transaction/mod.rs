@@ -207,12 +207,14 @@ impl Transaction {
     pub async fn scan_guarded(&mut self, query: &Query) -> Result<Cursor> {
         let reader = self.reader().await?;
         let cursor = reader.scan(query)?;
-        let (table, range) = (query.table.id, cursor.plan.parts[0].range.clone());
+        let table = query.table.id;
         // No other transaction can write a table that this one has created.
         if reader.catalog().tables.contains_key(&table) {
-            let digest = reader.view.layers(table).digest(&range)?;
             let changed_at = reader.view.summary(table)?.changed_at;
-            self.conditions.push(Condition::Range { range, digest, changed_at });
+            for range in cursor.plan.ranges_read() {
+                let digest = reader.view.layers(table).digest(&range)?;
+                self.conditions.push(Condition::Range { range, digest, changed_at });
+            }
         }
         Ok(cursor)
     }

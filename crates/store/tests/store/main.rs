@@ -4,6 +4,7 @@ mod failover;
 mod large;
 mod model;
 mod schema;
+mod spans;
 mod transactions;
 
 use std::sync::Arc;
