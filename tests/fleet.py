@@ -29,6 +29,10 @@ class Host:
     def url(self, user="druid", password=PASSWORD):
         return f"postgresql://{user}:{password}@{self.sql}/druid"
 
+    def description(self):
+        addresses = {"grpc": f"http://{self.grpc}", "sql": self.url(), "http": f"http://{self.http}"}
+        return {"id": self.number + 1, "pid": self.process.pid} | addresses
+
     def launch(self, *flags, **variables):
         line = [servers.DOLMEN, "serve", "--data-dir", self.directory, "--exit-with-stdin"]
         line += ["--listen", self.grpc, "--http-listen", self.http]
@@ -73,8 +77,7 @@ class Fleet(Cluster):
         self.hosts = [Host(self, number) for number in range(7)]
 
     def description(self):
-        nodes = [{"id": it.number + 1, "grpc": it.grpc, "sql": it.url()} for it in self.hosts if it.runs()]
-        return {"token": TOKEN, "nodes": nodes}
+        return {"token": TOKEN, "nodes": [host.description() for host in self.hosts if host.runs()]}
 
     def attempt(self, *arguments, **options):
         return super().attempt(*arguments, **self.variables | options)

@@ -1,97 +1,191 @@
-"""Every command and console page that reads, with a million segments in one datasource and 49 small ones beside it."""
+"""Every command, gRPC call and console page, on a store with a million segments in one datasource and on a small one.
 
+A command stands for the calls that it makes. Only those of workers have no command, and are timed by themselves.
+"""
+
+import json
+import re
 import shlex
 import subprocess
-import tempfile
-from pathlib import Path
+import time
+from collections import defaultdict
+from contextlib import closing, contextmanager
 from random import Random
+from statistics import median
 
 import servers
-from console.screenshots import cascade
 from console.support import chromium, signed_in, visit
-from recovery.support import sql
+from fleet import TOKEN, fleet
+from grpc_client import Client
+from iceberg import support as iceberg
+from recovery.support import segment, sql
+from servers import eventually
+from sql.outcomes import connect
 
-from . import data, report, shapes, usage
+from . import commands, data, report, shapes, usage
+from .commands import BIG
 
-BIG = "events0"
-DAY = "2005-06-01"
-
-SUMMARIES = f"""cluster status; table list; user list; user whoami; transaction list; druid-config; segment datasources
-    segment datasources --count; segment timeline {BIG}; segment timeline {BIG} -i {DAY}; segment list -d {BIG} -i {DAY}
-    segment list --limit 100; segment schemas; segment states; pending list -d events7; pending upgrades; offsets list
-    rule list; rule history events7; rule match -d {BIG} -i {DAY}; config list; task list; task list --finished --limit 100
-    lock list; supervisor list; audit list --limit 100; catalog list; history; history --deletes; history --rows
-    compaction list; compaction jobs; compaction progress {BIG}; compaction settings; compaction template list
-    iceberg tables; iceberg ingestion list; storage scans; path store list; backup list; table rows druid_segments --limit 100
-    segment mark-unused -d {BIG} -i {DAY} --dry-run; prune tasks --older-than 30d --dry-run; completions bash"""
-
-# These read or write every row that they are asked about.
-WORK = f"""segment list; segment list -d {BIG} --visible; compaction plan --spec cascade.json; compaction explain {BIG}
-    history -d {BIG}; sql 'SELECT datasource, count(*) FROM druid_segments WHERE used GROUP BY 1'; doctor; export
-    segment relocate --from s3://deep --to s3://lake --dry-run; undo MARKED --dry-run; backup create; backup verify"""
-
-PAGES = [
-    *("cluster", "datasources", "compaction", "history", "rules", "tasks", "iceberg", "storage", "sql"),
-    *(f"{page}?datasource={BIG}" for page in ("datasources", "compaction", "rules", "tasks")),
-    f"datasources?datasource={BIG}&interval={DAY}/P7D",
-    "history?revision=MARKED",
-    "tasks?id=t7",
-]
-WORKING_PAGES = [f"compaction?datasource={BIG}&view=spec", f"history?datasource={BIG}"]
+SUMMARY_MS_MAX = 1000
 
 
-def fill(cluster, options, directory):
-    """Returns the revision of a commit that marks a tenth of the segments unused."""
-    url, random = cluster.nodes()[0]["sql"], Random(0)
+class Stopwatch:
+    """Runs commands on one cluster, and keeps the milliseconds of each."""
+
+    def __init__(self, cluster):
+        self.cluster, self.times, self.words = cluster, defaultdict(list), {}
+
+    @contextmanager
+    def timing(self, name):
+        start = time.monotonic()
+        yield
+        self.times[name].append(1000 * (time.monotonic() - start))
+
+    def filled(self, text):
+        return re.sub(r"\b[A-Z]{4,}\b", lambda it: str(self.words.get(it[0], it[0])), text)
+
+    def start(self, line, stdout=subprocess.DEVNULL):
+        endpoints = ",".join(node["grpc"] for node in self.cluster.nodes())
+        variables = self.cluster.variables | {"DOLMEN_ENDPOINTS": endpoints, "DOLMEN_TOKEN": TOKEN}
+        words = [servers.DOLMEN, *shlex.split(self.filled(line))]
+        options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(words, env=variables, cwd=self.cluster.directory, **options)
+
+    def run(self, *lines, **words):
+        self.words |= words
+        for line in lines:
+            with self.timing(line), self.start(line) as process:
+                errors = process.stderr.read()
+            # The made-up rows of the other tables are not all as Druid writes them.
+            assert process.returncode == 0 or "the tables have" in errors, (line, errors)
+
+
+def fill(watch, segments):
+    cluster, random = watch.cluster, Random(0)
+    url = cluster.hosts[0].url()
     data.fill(url, 0)
-    rows = (data.row(BIG, number, True, random) for number in range(options.segments))
+    rows = (data.row(BIG, number, True, random) for number in range(segments))
     small = (
         data.row(f"events{source}", number, True, random) for source in range(1, 50) for number in range(100)
     )
     for part in rows, small:
-        with data.copy_file(part, options.dir) as file:
+        with data.copy_file(part, cluster.directory) as file:
             data.copy(url, file)
-    sql(url, shapes.other_rows(2000))
-    oldest = f"{data.instant(0)}/{data.instant(options.segments // 10 // data.PER_HOUR)}"
-    marked = cluster.json("segment", "mark-unused", "-d", BIG, "-i", oldest)["revision"]
-    (spec := Path(directory, "cascade.json")).write_text(cascade(dataSource=BIG))
-    cluster.run("compaction", "submit", spec)
-    cluster.run("backup", "start", f"{directory}/backup", "--wait")
+    sql(url, shapes.other_rows(max(100, segments // 500)))
+    hours = segments // data.PER_HOUR
+    newest = f"{data.instant(hours - hours // 10)}/{data.instant(hours)}"
+    watch.words["MARKED"] = cluster.json("segment", "mark-unused", "-d", BIG, "-i", newest)["revision"]
+    watch.words["SEGMENT"] = data.row(BIG, 0, True, random).split()[0]
+
+    commands.write_files(cluster.directory)
+    catalog = iceberg.connect(cluster, cluster.nodes()[0])
+    catalog.create_namespace("lake")
+    table = catalog.create_table("lake.events", iceberg.EVENTS)
+    table.append(iceberg.events(1, 2))
+    (cluster.directory / "ingestion.json").write_text(json.dumps(iceberg.task(table, "lake")))
+    watch.run(
+        "compaction settings --quiet-period 0", "compaction submit cascade.json", "backup start backup --wait"
+    )
+    eventually(lambda: cluster.json("compaction", "jobs"))
     usage.await_quiet(cluster)
-    return str(marked)
+
+
+def visit_pages(watch, rounds):
+    with chromium() as browser, signed_in(browser, watch.cluster) as page:
+        for address in commands.PAGES * rounds + commands.WORKING_PAGES:
+            watch.times[f"#/{address}"].append(visit(page, watch.filled(address)))
+            assert page.get_by_role("alert").count() == 0, page.get_by_role("alert").all_inner_texts()
+
+
+def work_as_workers(watch):
+    client = Client(watch.cluster)
+
+    def call(name, **fields):
+        watch.times.pop(name, None)
+        with watch.timing(name):
+            return client.call(name, **fields)
+
+    def lease(name, datasource):
+        return eventually(lambda: (it := call(name, worker="w", datasource=datasource)).token and it, 120)
+
+    job = lease("LeaseJob", BIG)
+    call("RenewLease", job_id=job.job.id, token=job.token)
+    output = json.dumps(segment(1, BIG, interval=job.job.interval, version=job.version)).encode()
+    call("CompleteJob", job_id=job.job.id, token=job.token, segments=[{"payload": output}])
+    job = lease("LeaseJob", BIG)
+    call("FailJob", job_id=job.job.id, token=job.token, cause="a trial")
+    token = lease("LeaseIngestion", "lake").token
+    call("RenewIngestion", datasource="lake", token=token)
+    call("FailIngestion", datasource="lake", token=token, cause="a trial")
+    call("CompleteIngestion", datasource="lake", token=lease("LeaseIngestion", "lake").token)
+
+
+def follow_and_interrupt(watch):
+    after = watch.cluster.json("config", "set", "7", "-", stdin="{}")["revision"] - 1
+    with watch.timing("table watch"), watch.start(f"table watch --after {after}", subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        process.kill()
+    with closing(connect(watch.cluster.hosts[0].url())) as connection:
+        connection.execute("BEGIN; UPDATE druid_config SET payload = '[]' WHERE name = '7'")
+        watch.run("transaction end OPEN --yes", OPEN=watch.cluster.json("transaction", "list")[0]["id"])
+
+
+def change_members(watch):
+    """The store is copied to each new node. In the end two nodes of three are lost."""
+    first, second, third, fourth, *_ = watch.cluster.hosts
+    first.stop()
+    with watch.timing("serve"):
+        first.start()
+        watch.cluster.await_all()
+    watch.run("cluster add SECOND", SECOND=second.start().grpc)
+    watch.cluster.run("cluster", "add", third.start().grpc)
+    watch.run("cluster replace 3 FOURTH --yes", FOURTH=fourth.start().grpc)
+    third.kill()
+    watch.run("cluster transfer-leader 2", "cluster prefer-zone here", "cluster remove 4 --yes")
+    fourth.kill()
+    second.wipe()
+    third.wipe()
+    eventually(lambda: not watch.cluster.json("cluster", "status", "--local")["leader"])
+    second.start(), third.start()
+    watch.run("cluster rebuild --yes")
+
+
+def measure(options, segments):
+    """Returns the samples of each command, call and page, and the node's peak memory."""
+    with fleet(0, ["--zone", "here"], options.dir) as cluster:
+        watch = Stopwatch(cluster)
+        cluster.flags += ["--iceberg-warehouse", cluster.directory / "warehouse"]
+        cluster.hosts[0].start()
+        watch.run("cluster init --new")
+        fill(watch, segments)
+        watch.run(*commands.SUMMARIES * options.rounds)
+        visit_pages(watch, options.rounds)
+        watch.run(*commands.WRITES, *commands.WORK)
+        work_as_workers(watch)
+        follow_and_interrupt(watch)
+        watch.run(*commands.LAST_WRITES)
+        peak = usage.memory(cluster, "VmHWM")
+        change_members(watch)
+        for host in cluster.hosts:
+            host.kill()
+        with (
+            watch.timing("dev --restore"),
+            servers.dolmen(options.dir, ["--restore", cluster.directory / "backup"]),
+        ):
+            pass
+    assert not commands.missing_from(watch.times), commands.missing_from(watch.times)
+    return watch.times, peak
 
 
 def run(options):
-    report.heading(
-        f"Commands and pages, on one node with {options.segments:,} segments in one datasource, in ms"
+    few = options.segments // 100
+    (small, _), (large, peak) = measure(options, few), measure(options, options.segments)
+    print("\n### Commands, calls and pages, in ms\n")
+    print(f"| Work | {few:,} segments | {options.segments:,} | Goal |\n|---|---|---|---|")
+    summaries = {*commands.SUMMARIES, *(f"#/{address}" for address in commands.PAGES)}
+    for name, samples in large.items():
+        goal = f"under {SUMMARY_MS_MAX:,} {report.verdict(max(samples) < SUMMARY_MS_MAX)}"
+        few_ms = report.number(median(small[name]))
+        print(f"| `{name}` | {few_ms} | {report.spread(samples)} | {goal if name in summaries else ''} |")
+    print(
+        f"| Memory at its peak, MB | | {report.spread(peak)} | under 1,073 {report.verdict(peak[0] < 1073)} |"
     )
-    with (
-        servers.dolmen(options.dir, ["--nodes", 1]) as cluster,
-        tempfile.TemporaryDirectory(dir=options.dir) as directory,
-    ):
-        marked = fill(cluster, options, directory)
-        variables = {
-            "DOLMEN_ENDPOINTS": cluster.nodes()[0]["grpc"],
-            "DOLMEN_TOKEN": cluster.description()["token"],
-        }
-
-        def command(line):
-            words = [servers.DOLMEN, *shlex.split(line.replace("MARKED", marked))]
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-            result = subprocess.run(words, env=variables, cwd=directory, check=False, **quiet)
-            # The made-up rows of the other tables are not all as Druid writes them.
-            assert result.returncode == 0 or "the tables have" in result.stderr, (line, result.stderr)
-
-        for lines, rounds, limit in (SUMMARIES, options.rounds, 1000), (WORK, 1, None):
-            for line in map(str.strip, lines.replace("\n", ";").split(";")):
-                report.figure(f"`{line}`", [1000 * report.timed(command, line) for _ in range(rounds)], limit)
-        with chromium() as browser, signed_in(browser, cluster) as page:
-            for addresses, rounds, limit in (PAGES, options.rounds, 1000), (WORKING_PAGES, 1, None):
-                for address in addresses:
-                    report.figure(
-                        f"Page `{address}`",
-                        [visit(page, address.replace("MARKED", marked)) for _ in range(rounds)],
-                        limit,
-                    )
-                    assert page.get_by_role("alert").count() == 0, page.get_by_role("alert").all_inner_texts()
-        report.figure("Memory at its peak, MB", usage.memory(cluster, "VmHWM"), 1073)
