@@ -34,6 +34,7 @@ pub use planning::Planner;
 pub use progress::progress;
 pub use supervisors::{PLANNING, list, plan_all_again, submit, suspend, suspend_all, terminate};
 pub use tables::{JOBS, SCHEMA, SKIPS, SUPERVISORS};
+use tokio::time::Instant;
 
 /// What runs jobs, for supervisors of other kinds too.
 pub mod executor {
@@ -47,7 +48,7 @@ const PLANNING_PAUSE: Duration = Duration::from_millis(200);
 const DISPATCH_PAUSE: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 
-/// After a round, a loop rests at least this many times as long as the round took, up to a limit.
+/// After a round, a loop rests this many times as long as the round took, up to a limit.
 const REST_FACTOR: u32 = 3;
 const REST_MAX: Duration = Duration::from_secs(10);
 
@@ -61,24 +62,37 @@ async fn lead(store: &Store, leadership: Leadership) {
     let mut dispatcher = Dispatcher::new(store.clone(), leadership);
     // Each loop has a task of its own, so that a long plan holds up no job. Dropping the set stops both.
     let mut loops = tokio::task::JoinSet::new();
+    let store = store.clone();
     loops.spawn(async move {
         loop {
-            paced("planning", PLANNING_PAUSE, planner.round()).await;
+            let is_awaited = || supervisors::any_awaits_planning(&store.peek());
+            paced("planning", PLANNING_PAUSE, planner.round(), is_awaited).await;
         }
     });
     loops.spawn(async move {
         loop {
-            paced("dispatch", DISPATCH_PAUSE, dispatcher.round()).await;
+            paced("dispatch", DISPATCH_PAUSE, dispatcher.round(), || false).await;
         }
     });
     loops.join_next().await;
 }
 
-async fn paced(what: &str, mut pause: Duration, round: impl Future<Output = dolmen_druid::Result<()>>) {
-    let started = tokio::time::Instant::now();
-    if let Err(error) = round.await {
-        tracing::warn!(%error, "a round of compaction {what} failed");
-        pause = FAILURE_PAUSE;
+/// Runs a round, and rests. Once the pause is over, the rest is cut short if someone awaits the next round.
+async fn paced(
+    what: &str,
+    pause: Duration,
+    round: impl Future<Output = dolmen_druid::Result<()>>,
+    is_awaited: impl Fn() -> bool,
+) {
+    let started = Instant::now();
+    let failure =
+        round.await.inspect_err(|error| tracing::warn!(%error, "a round of compaction {what} failed")).err();
+    let pause = if failure.is_some() { FAILURE_PAUSE } else { pause };
+    let end = Instant::now() + (REST_FACTOR * started.elapsed()).clamp(pause, REST_MAX);
+    loop {
+        tokio::time::sleep_until(end.min(Instant::now() + pause)).await;
+        if Instant::now() >= end || failure.is_none() && is_awaited() {
+            return;
+        }
     }
-    tokio::time::sleep((REST_FACTOR * started.elapsed()).clamp(pause, REST_MAX)).await;
 }

@@ -108,6 +108,11 @@ impl Supervisor {
     }
 }
 
+/// Returns whether a supervisor has been changed, and not planned since.
+pub(crate) fn any_awaits_planning(reader: &Reader) -> bool {
+    Supervisor::all(reader, "").is_ok_and(|all| all.iter().any(|it| it.status.state == PLANNING))
+}
+
 pub(crate) fn invalid(error: SpecError) -> Error {
     Error::Invalid(error.to_string())
 }

@@ -94,11 +94,7 @@ impl Planner {
                 }
                 Err(error @ Error::Store(dolmen_store::Error::Storage(_))) => return Err(error),
                 Err(error) => {
-                    let nothing = Vec::from_iter(is_fresh_start.then(|| Part {
-                        interval: Interval::ETERNITY,
-                        work: BTreeMap::new(),
-                        skips: BTreeMap::new(),
-                    }));
+                    let nothing = Vec::from_iter(is_fresh_start.then(Part::nothing));
                     self.save(&supervisor, &round, nothing, FAILING, vec![error.to_string()]).await?;
                 }
             }

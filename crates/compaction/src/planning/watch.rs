@@ -26,6 +26,13 @@ pub(super) struct Part {
     pub skips: Skips,
 }
 
+impl Part {
+    /// Returns the plan that has no work at any time.
+    pub fn nothing() -> Part {
+        Part { interval: Interval::ETERNITY, work: BTreeMap::new(), skips: BTreeMap::new() }
+    }
+}
+
 /// What planning is done from.
 #[derive(Clone, Copy)]
 pub(super) struct Scene<'a> {
@@ -68,6 +75,12 @@ impl Watch {
     }
 
     pub fn plan_all(&mut self, scene: Scene) -> Result<Vec<Part>> {
+        // Whoever suspends a large datasource should not have to wait until all of it has been read.
+        if self.spec.suspended() {
+            self.end_of_data = survey::last_end(scene.reader, self.spec.data_source())?;
+            self.tiers = self.spec.tiers(scene.now, self.end_of_data);
+            return Ok(vec![Part::nothing()]);
+        }
         let survey = Survey::around(scene.reader, self.spec.data_source(), Interval::ETERNITY)?;
         self.longest_segment_ms = survey.intervals().map(survey::length).max().unwrap_or(0);
         for row in
@@ -80,6 +93,9 @@ impl Watch {
 
     /// Plans the intervals that have changed, and those that time or new data has moved to another tier.
     pub fn plan_changes(&mut self, scene: Scene, changed: &[Interval]) -> Result<Vec<Part>> {
+        if self.spec.suspended() {
+            return if changed.is_empty() { Ok(Vec::new()) } else { self.plan_all(scene) };
+        }
         self.longest_segment_ms =
             changed.iter().copied().map(survey::length).fold(self.longest_segment_ms, i64::max);
         if self.longest_segment_ms > PART_SEGMENT_MS_MAX && !changed.is_empty()
@@ -161,9 +177,8 @@ impl Watch {
 
         let work = work_of(&plan);
         self.longest_job_ms = work.keys().copied().map(survey::length).fold(self.longest_job_ms, i64::max);
-        let skipped = plan.skipped.iter().filter(|it| it.reason != SkipReason::Suspended);
-        let skips =
-            skipped.map(|it| (it.interval, it.reason.to_string())).chain(survey.unreadable.iter().cloned());
+        let skipped = plan.skipped.iter().map(|it| (it.interval, it.reason.to_string()));
+        let skips = skipped.chain(survey.unreadable.iter().cloned());
         Ok(Part { interval, work, skips: skips.filter(|&(skipped, _)| interval.contains(skipped)).collect() })
     }
 }
