@@ -42,7 +42,7 @@ use self::session::{Connection, Session};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// How long the allocator keeps freed memory. With its default of a second, bulk work leaves a node much larger.
+/// The allocator gives freed memory back after a few times this. With its default of a second, bulk work leaves a node much larger.
 const PURGE_DELAY_MS: c_long = 50;
 
 /// The exit code of a write that may have happened. Clap uses 2 for a command line that it cannot parse.

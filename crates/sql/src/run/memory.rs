@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::error::{Error, Result};
 use crate::types::{Datum, Row};
 
-/// A statement that holds less than this is never refused for what others hold.
+/// Statements that hold less than this may go a quarter past the budget, so that a large one does not fail them.
 const SMALL_BYTES: usize = 16 << 20;
+
+/// A statement that holds less than this is never refused for what others hold.
+const TINY_BYTES: usize = 1 << 20;
 
 /// What the allocator, and a hash table or a list, add to a row.
 const ROW_OVERHEAD: usize = 96;
@@ -52,7 +55,9 @@ impl Held<'_> {
         self.bytes += bytes;
         let statement = self.memory.0.fetch_add(bytes, Ordering::Relaxed) + bytes;
         let node = NODE_BYTES.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        if statement > SMALL_BYTES && node > NODE_BYTES_MAX.load(Ordering::Relaxed) {
+        let budget = NODE_BYTES_MAX.load(Ordering::Relaxed);
+        let limit = if statement > SMALL_BYTES { budget } else { budget.saturating_add(budget / 4) };
+        if statement > TINY_BYTES && node > limit {
             return Err(self.refusal());
         }
         Ok(())

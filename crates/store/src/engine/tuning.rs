@@ -25,19 +25,12 @@ pub(super) fn family_name(space: Space) -> &'static str {
 /// The memory of one engine, which its checkpoints share.
 pub(super) struct Tuning {
     cache: Cache,
-    /// Memtables take their room from the cache, those too that wait for a slow flush.
-    memtables: WriteBufferManager,
+    memtable_bytes: usize,
 }
 
 impl Tuning {
     pub fn new(memory_bytes: usize) -> Tuning {
-        let cache = Cache::new_lru_cache(memory_bytes);
-        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
-            memory_bytes / 5 * 2,
-            false,
-            cache.clone(),
-        );
-        Tuning { cache, memtables }
+        Tuning { cache: Cache::new_lru_cache(memory_bytes), memtable_bytes: memory_bytes / 5 * 2 }
     }
 
     pub fn database(&self, create: bool) -> Options {
@@ -46,7 +39,13 @@ impl Tuning {
         options.create_missing_column_families(create);
         // There is no WAL, so only this keeps the spaces in step with each other after a crash.
         options.set_atomic_flush(true);
-        options.set_write_buffer_manager(&self.memtables);
+        // Memtables take their room from the cache, those too that wait for a slow flush.
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
+            self.memtable_bytes,
+            false,
+            self.cache.clone(),
+        );
+        options.set_write_buffer_manager(&memtables);
         options.set_max_background_jobs(4);
         // There is one writer.
         options.set_allow_concurrent_memtable_write(false);
@@ -70,7 +69,7 @@ impl Tuning {
         blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
         blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         let mut options = Options::default();
-        options.set_write_buffer_size(self.memtables.get_buffer_size() / 2);
+        options.set_write_buffer_size(self.memtable_bytes / 2);
         options.set_compression_type(DBCompressionType::Lz4);
         // A stage is deleted as soon as it has been read once.
         if space != Space::Staged {
