@@ -160,3 +160,5 @@ def test_the_history_of_a_datasource_counts_its_own_rows_of_a_large_commit(node)
     assert summary("mixed2") == [(0, 3000, 3000), (3000, 0, 0)]
     assert summary("mixed2", "--deletes") == [(0, 0, 3000)]
     assert summary("mixed1", "--deletes") == summary("mixed3") == []
+    sql(node, "ALTER TABLE mixed RENAME datasource TO old; ALTER TABLE mixed RENAME filler TO datasource")
+    assert summary("mixed2") == []

@@ -34,7 +34,8 @@ pub(crate) struct Spans {
     odd_ends: BTreeSet<Vec<u8>>,
 }
 
-/// Returns the time of an encoded value, if it is written in the one way that sorts as time does.
+/// Returns the time of an encoded value, if it is written in the one way that sorts as time does. What else
+/// [`Instant`] learns to read makes no difference to what is stored.
 fn time_of(encoded: &[u8]) -> Option<Instant> {
     let RawCell::Text(text) = key::read_value(encoded)? else { return None };
     let time: Instant = str::from_utf8(text).ok()?.parse().ok()?;
@@ -121,6 +122,7 @@ mod tests {
         let mut spans = Spans::default();
         spans.add(&encode(Instant::from_millis(7)), &encode(Instant::from_millis(2)));
         spans.add(&[key::NULL], &[key::NULL]);
+        assert_eq!(hex::encode(key::spans(&key::in_index(64, 2, [&true.into()]))), "000000400002ff02");
         assert_eq!(hex::encode(dolmen_raft::codec::encode(&spans)), "0a0101fe");
     }
 }

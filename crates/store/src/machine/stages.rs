@@ -74,6 +74,10 @@ impl Applier<'_> {
         let numbers = stage.pieces.saturating_sub(pieces)..stage.pieces;
         stage.pieces = numbers.start;
         if numbers.start == 0 {
+            // A table that its transaction made has nothing in place but its spans.
+            for &table in stage.tables.keys().filter(|table| !self.catalog.tables.contains_key(table)) {
+                self.store.batch.delete_range(Space::Rows, key::whole_table(table));
+            }
             self.remove_stage(id);
         }
         for number in numbers {

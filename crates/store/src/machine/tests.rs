@@ -31,7 +31,11 @@ fn table() -> Arc<Table> {
 }
 
 fn define(dropped: bool, replaces: Option<u64>) -> Writes {
-    let definition = serde_json::to_string(&Table { dropped, ..Table::clone(&table()) }).unwrap();
+    define_as(&Table { dropped, ..Table::clone(&table()) }, replaces)
+}
+
+fn define_as(table: &Table, replaces: Option<u64>) -> Writes {
+    let (definition, dropped) = (serde_json::to_string(table).unwrap(), table.dropped);
     let values =
         [Value::Integer(TABLE.into()), "public".into(), (!dropped).then_some("t").into(), definition.into()];
     let cells = Cells(values.map(Cell::Inline).to_vec());
@@ -201,6 +205,23 @@ fn leaves_nothing_of_stages_replaced_payloads_and_dropped_tables() {
     harness.apply(1501, Command::Trim { before_ms: 1501, changes: 100 });
     assert_eq!((harness.dump(Space::Rows), harness.dump(Space::Payloads)), (vec![], vec![]));
     assert_eq!(Reader::new(harness.machine.views().borrow().clone()).state_hash().unwrap(), 0);
+}
+
+#[test]
+fn leaves_no_spans_of_a_table_that_was_never_committed() {
+    let mut timed = Table::clone(&table());
+    ["end", "start"]
+        .into_iter()
+        .for_each(|name| timed.push_column(Column::new(name, Type::Text).nullable()).unwrap());
+    timed.push_index("times", &["end", "start"], false).unwrap();
+    let definitions = Vec::from_iter(define_as(&timed, None).rows.remove(0).cells);
+    let harness = Harness::new();
+    harness.apply(1000, open_stage());
+    let piece = Piece { after: Staged { id: 1, pieces: 0 }, definitions, writes: put(1, "a", None) };
+    assert_eq!(harness.apply(1000, Command::Piece(piece)), Outcome::Applied(2));
+    assert_eq!(harness.dump(Space::Rows).len(), 1);
+    harness.apply(1000, Command::Discard { stage: 1, pieces: 1 });
+    assert_eq!((harness.dump(Space::Rows), harness.dump(Space::Changes)), (vec![], vec![]));
 }
 
 #[test]

@@ -264,15 +264,21 @@ impl Changes {
                 let stride = stage.pieces.div_ceil(PIECES_SAMPLED) as usize;
                 ((0..stage.pieces).step_by(stride).collect(), Some(record.counts.clone()))
             }
-            Pieces::Uncounted(datasource) => {
-                let key = key::datasource_counts(stage.id);
-                let DatasourceCounts { counts, uncounted } =
-                    state::load(self.view.snapshot.as_ref(), Space::Changes, &key)?.unwrap_or_default();
+            Pieces::Uncounted(datasource)
+                if let Some(DatasourceCounts { counts, uncounted, .. }) =
+                    self.datasource_counts(stage.id)? =>
+            {
                 let own = counts.into_iter().filter(|((name, _), _)| name == datasource.as_bytes());
                 (uncounted.into_iter().flatten().collect(), Some(own.map(|((_, id), it)| (id, it)).collect()))
             }
             _ => ((self.position.piece..stage.pieces).collect(), None),
         })
+    }
+
+    fn datasource_counts(&self, stage: u64) -> Result<Option<DatasourceCounts>> {
+        let counts =
+            state::load(self.view.snapshot.as_ref(), Space::Changes, &key::datasource_counts(stage))?;
+        Ok(counts.filter(|counts: &DatasourceCounts| counts.holds_for(&self.view.catalog)))
     }
 
     fn table(&self, id: TableId) -> Result<&Arc<Table>> {

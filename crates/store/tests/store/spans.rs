@@ -115,7 +115,8 @@ async fn every_search_finds_what_it_does_without_an_index() {
     }
     let short = (0..60i64, 0..4i64).prop_map(|(start, length)| (hour(start), hour(start + length)));
     let row = prop_oneof![2 => short, 1 => (time(), time())];
-    let search = (prop::collection::vec((1..3usize, 0..5u8, time()), 1..4), any::<bool>());
+    let comparisons = prop::collection::vec((1..3usize, 0..5usize, time()), 1..4);
+    let search = (prop::collection::vec(comparisons, 1..3), any::<bool>());
     for id in 0..400 {
         let (start, end) = row.new_tree(&mut runner).unwrap().current();
         let mut transaction = begin(store).await;
@@ -130,22 +131,25 @@ async fn every_search_finds_what_it_does_without_an_index() {
         }
         let reader = read(store).await;
         for _ in 0..10 {
-            let (comparisons, is_backwards) = search.new_tree(&mut runner).unwrap().current();
+            let (branches, is_backwards) = search.new_tree(&mut runner).unwrap().current();
             let direction = if is_backwards { Direction::Descending } else { Direction::Ascending };
             let found = Vec::from_iter(tables.iter().map(|table| {
-                let mut query = Query::new(table).equals("source", "a").ordered_by("end", direction);
-                for (column, comparison, value) in comparisons.clone() {
-                    let compare =
-                        [Query::equals, Query::above, Query::at_least, Query::below, Query::at_most];
-                    query = compare[usize::from(comparison)](query, INDEX[column], value);
-                }
-                let rows = Vec::from_iter(reader.scan(&query).unwrap().map(Result::unwrap));
+                let compare = [Query::equals, Query::above, Query::at_least, Query::below, Query::at_most];
+                let queries = Vec::from_iter(branches.iter().cloned().map(|comparisons| {
+                    let all = Query::new(table).equals("source", "a").ordered_by("end", direction);
+                    comparisons
+                        .into_iter()
+                        .fold(all, |it, (column, how, value)| compare[how](it, INDEX[column], value))
+                }));
+                let mut tallied = 0;
+                reader.tally(&queries[0], ["start", "end"], |_, rows| tallied += rows).unwrap();
+                let rows = Vec::from_iter(reader.scan_any(&queries).unwrap().map(Result::unwrap));
                 let ends = Vec::from_iter(rows.iter().map(|row| row.optional_text("end").map(str::to_owned)));
                 let mut ids = Vec::from_iter(rows.iter().map(|row| row.integer("id").unwrap()));
                 ids.sort();
-                (ids, ends)
+                (ids, ends, tallied)
             }));
-            assert!(found.iter().all(|it| *it == found[0]), "{comparisons:?}: {found:?}");
+            assert!(found.iter().all(|it| *it == found[0]), "{branches:?}: {found:?}");
         }
     }
 }
