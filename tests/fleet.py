@@ -30,7 +30,7 @@ class Host:
         return f"postgresql://{user}:{password}@{self.sql}/druid"
 
     def description(self):
-        addresses = {"grpc": f"http://{self.grpc}", "sql": self.url(), "http": f"http://{self.http}"}
+        addresses = {"grpc": self.grpc, "sql": self.url(), "http": f"http://{self.http}"}
         return {"id": self.number + 1, "pid": self.process.pid} | addresses
 
     def launch(self, *flags, **variables):

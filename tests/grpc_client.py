@@ -10,7 +10,7 @@ import grpc
 from google.protobuf import message_factory
 from grpc_tools import protoc
 
-from servers import ROOT, address
+from servers import ROOT
 
 PROTO = ROOT / "proto"
 
@@ -36,7 +36,9 @@ class Client:
 
     def __init__(self, cluster, token=None):
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 200)]
-        self.channels = [grpc.insecure_channel(address(node["grpc"]), options) for node in cluster.roles()]
+        self.channels = [
+            grpc.insecure_channel(node["grpc"].removeprefix("http://"), options) for node in cluster.roles()
+        ]
         self.metadata = [("authorization", f"Bearer {token or cluster.description()['token']}")]
 
     def call(self, name, node=0, **fields):
