@@ -76,6 +76,7 @@ def fill(watch, segments):
     watch.words["MARKED"] = cluster.json("segment", "mark-unused", "-d", BIG, "-i", newest)["revision"]
     watch.words["SEGMENT"] = data.row(BIG, 0, True, random).split()[0]
 
+    usage.await_quiet(cluster)
     commands.write_files(cluster.directory)
     catalog = iceberg.connect(cluster, cluster.nodes()[0])
     catalog.create_namespace("lake")
@@ -162,6 +163,7 @@ def measure(options, segments):
         watch.run(*commands.WRITES, *commands.WORK)
         work_as_workers(watch)
         follow_and_interrupt(watch)
+        usage.await_quiet(cluster)
         watch.run(*commands.LAST_WRITES)
         peak = usage.memory(cluster, "VmHWM")
         change_members(watch)
